@@ -1,0 +1,165 @@
+// X, y and weights as the core sees them, and the passes that need no loss.
+#include "bindings/dataset.hpp"
+
+#include <limits>
+
+#include "train/entries.hpp"
+#include "train/predict.hpp"
+#include "train/sums.hpp"
+
+namespace thalweg {
+namespace {
+
+bool is_double(const py::array& values) {
+  require(holds<double>(values) || holds<float>(values), "values must be float32 or float64");
+  return values.itemsize() == sizeof(double);
+}
+
+// `source` is a 2-D array, or the (data, indices, indptr, columns) of a CSR matrix.
+Features features_of(py::handle source, int threads) {
+  Features x;
+  if (py::isinstance<py::tuple>(source)) {
+    const auto parts = py::reinterpret_borrow<py::tuple>(source);
+    const py::array values = as_array(parts[0]);
+    const py::array starts = as_array(parts[2]);
+    x.is_double = is_double(values);
+    x.entries = values.size();
+    x.rows = starts.size() - 1;
+    x.columns = parts[3].cast<Index>();
+    x.values = values.data();
+    require((values.flags() & py::array::c_style) != 0, "sparse values must be contiguous");
+    x.wide_indices = holds<std::int64_t>(starts);
+    const auto positions = [&](py::handle array, Index size) -> const void* {
+      if (x.wide_indices) return read<std::int64_t>(array, size);
+      return read<std::int32_t>(array, size);
+    };
+    x.indices = positions(parts[1], x.entries);
+    x.starts = positions(starts, x.rows + 1);
+  } else {
+    const py::array values = as_array(source);
+    require(values.ndim() == 2, "X must have two dimensions");
+    x.is_double = is_double(values);
+    x.values = values.data();
+    x.rows = values.shape(0);
+    x.columns = values.shape(1);
+    x.entries = values.size();
+    x.row_step = values.strides(0) / values.itemsize();
+    x.column_step = x.columns == 1 ? 1 : values.strides(1) / values.itemsize();
+  }
+  require(x.rows > 0 && x.columns > 0, "X is empty");
+  require(x.rows <= std::numeric_limits<RowId>::max(), "X has more than 4,294,967,295 rows");
+  if (x.starts != nullptr) {
+    const ReleaseInterpreter release;
+    check_sparse_bounds(x, threads);
+  }
+  return x;
+}
+
+Targets targets_of(py::handle source, Index rows) {
+  if (source.is_none()) return {};
+  const py::array y = as_array(source);
+  if (holds<std::uint8_t>(y)) return {read<std::uint8_t>(y, rows), TargetType::kLabel8};
+  if (holds<std::int32_t>(y)) return {read<std::int32_t>(y, rows), TargetType::kLabel32};
+  const Index columns = y.size() / rows;
+  if (is_double(y)) return {read<double>(y, rows * columns), TargetType::kDouble, columns};
+  return {read<float>(y, rows * columns), TargetType::kFloat, columns};
+}
+
+BoundDataset make_dataset(const py::object& x, const py::object& y, int threads) {
+  Dataset view{.x = features_of(x, threads), .y = {}};
+  view.rows = view.x.rows;
+  view.y = targets_of(y, view.rows);
+  return {view, py::make_tuple(x, y)};
+}
+
+BoundDataset select_rows(const BoundDataset& data, const py::object& rows,
+                         const py::object& weights) {
+  Dataset view = data.view;
+  view.y.weights = read_optional<double>(weights, view.x.rows);
+  view.rows = rows.is_none() ? view.x.rows : as_array(rows).size();
+  view.subset = read_optional<RowId>(rows, view.rows);
+  require(view.rows > 0, "no rows were selected");
+  require(view.subset == nullptr ||
+              *std::max_element(view.subset, view.subset + view.rows) < view.x.rows,
+          "a selected row is out of range");
+  return {view, py::make_tuple(data.owners, rows, weights)};
+}
+
+py::tuple moments(const BoundDataset& data, int threads) {
+  auto lines = zeros({3, data.view.x.columns});
+  double* to = lines.mutable_data();
+  double weight = 0;
+  {
+    const ReleaseInterpreter release;
+    weight = measure_columns(data.view, threads, to);
+  }
+  return py::make_tuple(weight, lines);
+}
+
+py::array entry_sums(const BoundDataset& data, int threads) {
+  require(data.view.sparse(), "X must be sparse");
+  py::array_t<double> lines({Index{2}, data.view.x.columns});
+  double* to = lines.mutable_data();
+  {
+    const ReleaseInterpreter release;
+    measure_entries(data.view, threads, to);
+  }
+  return lines;
+}
+
+py::array row_hashes(const BoundDataset& data, std::uint64_t seed, int threads) {
+  py::array_t<std::uint64_t> hashes(data.view.x.rows);
+  std::uint64_t* to = hashes.mutable_data();
+  {
+    const ReleaseInterpreter release;
+    hash_rows(data.view.x, seed, threads, to);
+  }
+  return hashes;
+}
+
+py::array in_row_order(const py::array& source, int threads) {
+  const Features x = features_of(source, threads);
+  py::array copy(source.dtype(), std::vector<py::ssize_t>{x.rows, x.columns});
+  void* to = copy.mutable_data();
+  {
+    const ReleaseInterpreter release;
+    copy_rows(x, threads, to);
+  }
+  return copy;
+}
+
+py::object predict_rows(py::handle source, py::handle weights, py::handle intercepts,
+                        py::handle centre, int kind, int threads) {
+  const Features x = features_of(source, threads);
+  const Index outputs = as_array(intercepts).size();
+  require(outputs > 0 && kind >= 0 && kind <= static_cast<int>(Answer::kClasses), "bad request");
+  const LinearModel model{outputs, read<double>(weights, outputs * x.columns),
+                          read<double>(intercepts, outputs),
+                          read_optional<double>(centre, x.columns)};
+  const auto answer = static_cast<Answer>(kind);
+  const Index width = answer == Answer::kScores ? outputs : std::max<Index>(outputs, 2);
+  py::array out = answer == Answer::kClasses ? py::array(py::array_t<std::int64_t>(x.rows))
+                                             : py::array(py::array_t<double>({x.rows, width}));
+  void* to = out.mutable_data();
+  bool finite = false;
+  {
+    const ReleaseInterpreter release;
+    finite = predict(x, model, answer, threads, to);
+  }
+  return finite ? py::object(out) : py::none();
+}
+
+}  // namespace
+
+void bind_dataset(py::module_& module) {
+  py::class_<BoundDataset>(module, "Dataset")
+      .def(py::init(&make_dataset))
+      .def("select", &select_rows)
+      .def("moments", &moments)
+      .def("entry_sums", &entry_sums)
+      .def("row_hashes", &row_hashes);
+  module.def("in_row_order", &in_row_order);
+  module.def("predict", &predict_rows);
+}
+
+}  // namespace thalweg

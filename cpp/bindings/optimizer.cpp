@@ -1,0 +1,175 @@
+// The fast path of `thalweg.optim`. It only says whether its arguments are fit to use; Python
+// explains or mends those that are not.
+#include <memory>
+#include <optional>
+
+#include "bindings/rule.hpp"
+#include "runtime/target.hpp"
+#include "train/step.hpp"
+
+namespace thalweg {
+namespace {
+
+using namespace py::literals;
+
+constexpr int kOrders = py::array::c_style | py::array::f_style;
+
+// The same type, shape and order, with no gaps.
+bool matches(const py::array& array, const py::array& model, bool is_double) {
+  return (is_double ? holds<double>(array) : holds<float>(array)) &&
+         (array.flags() & model.flags() & kOrders) != 0 && array.ndim() == model.ndim() &&
+         std::equal(model.shape(), model.shape() + model.ndim(), array.shape());
+}
+
+class Arguments {
+ public:
+  explicit Arguments(std::size_t count) {
+    arrays_.reserve(count);
+    owners_.reserve((2 + kMaxSlots) * count);
+  }
+
+  // `state` points at this parameter's `slots` arrays.
+  bool add(py::handle parameter, py::handle gradient, PyObject* const* state, int slots) {
+    if (!is_plain(parameter) || !is_plain(gradient)) return false;
+    const py::array weights = keep(parameter);
+    const py::array slope = keep(gradient);
+    const bool is_double = weights.itemsize() == sizeof(double);
+    if (!weights.writeable() || !matches(weights, weights, is_double) ||
+        !matches(slope, weights, is_double)) {
+      return false;
+    }
+    StepArrays item{is_double, weights.size(), const_cast<void*>(weights.data()), slope.data(), {}};
+    for (int s = 0; s < slots; ++s) {
+      if (!is_plain(state[s])) return false;
+      py::array slot = keep(state[s]);
+      if (!matches(slot, weights, is_double)) return false;
+      item.state[s] = slot.mutable_data();
+    }
+    arrays_.push_back(item);
+    total_ += item.size;
+    return true;
+  }
+
+  // Gradients may share memory with each other, but nothing may with a parameter.
+  [[nodiscard]] bool overlap() const {
+    struct Extent {
+      std::uintptr_t first;
+      std::uintptr_t end;
+      bool written;
+    };
+    std::vector<Extent> extents;
+    extents.reserve(2 * arrays_.size());
+    for (const StepArrays& item : arrays_) {
+      const std::uintptr_t bytes = item.size * (item.is_double ? sizeof(double) : sizeof(float));
+      if (bytes == 0) continue;
+      const auto weights = reinterpret_cast<std::uintptr_t>(item.weights);
+      const auto gradient = reinterpret_cast<std::uintptr_t>(item.gradient);
+      extents.push_back({weights, weights + bytes, true});
+      extents.push_back({gradient, gradient + bytes, false});
+    }
+    std::ranges::sort(extents, {}, &Extent::first);
+    std::uintptr_t used = 0;
+    std::uintptr_t written = 0;
+    for (const Extent& extent : extents) {
+      if (extent.first < (extent.written ? used : written)) return true;
+      used = std::max(used, extent.end);
+      if (extent.written) written = std::max(written, extent.end);
+    }
+    return false;
+  }
+
+  [[nodiscard]] const std::vector<StepArrays>& arrays() const { return arrays_; }
+  [[nodiscard]] Index total() const { return total_; }
+
+ private:
+  // Subclasses, masked arrays among them, go through Python first.
+  static bool is_plain(py::handle object) {
+    return Py_TYPE(object.ptr()) == py::detail::npy_api::get().PyArray_Type_;
+  }
+
+  // Another thread may empty the caller's list while the step runs.
+  py::array keep(py::handle object) {
+    return owners_.emplace_back(py::reinterpret_borrow<py::array>(object));
+  }
+
+  std::vector<StepArrays> arrays_;
+  std::vector<py::array> owners_;
+  Index total_ = 0;
+};
+
+bool is_sequence(py::handle object) { return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()); }
+
+// A rule bound to its clock and its state: `slots` arrays for each parameter in turn.
+class Stepper {
+ public:
+  Stepper(const BoundRule& rule, const py::object& clock, py::tuple state,
+          std::vector<std::vector<py::ssize_t>> shapes, int threads)
+      : rule_(rule),
+        clock_owner_(clock),
+        clock_(clock_of(clock)),
+        state_(std::move(state)),
+        shapes_(std::move(shapes)),
+        threads_(std::max(threads, 1)) {
+    require(state_.size() == shapes_.size() * rule.slots, "the state does not match the shapes");
+  }
+
+  bool step(py::handle parameters, py::handle gradients, double lr) {
+    const bool many = is_sequence(parameters) && is_sequence(gradients);
+    const auto count = static_cast<Py_ssize_t>(shapes_.size());
+    if (many ? Py_SIZE(parameters.ptr()) != count || Py_SIZE(gradients.ptr()) != count : count != 1) {
+      return false;
+    }
+    Arguments arguments(shapes_.size());
+    PyObject* const* state = PySequence_Fast_ITEMS(state_.ptr());
+    for (Py_ssize_t i = 0; i < count; ++i) {
+      const py::handle parameter = many ? PySequence_Fast_GET_ITEM(parameters.ptr(), i) : parameters;
+      const py::handle gradient = many ? PySequence_Fast_GET_ITEM(gradients.ptr(), i) : gradients;
+      if (!arguments.add(parameter, gradient, state + i * rule_.slots, rule_.slots)) return false;
+      const auto array = py::reinterpret_borrow<py::array>(parameter);
+      if (!std::ranges::equal(shapes_[i], std::span(array.shape(), array.ndim()))) return false;
+    }
+    if (arguments.overlap()) return false;
+    if (busy_) throw std::runtime_error("another thread is in the middle of this optimizer's step");
+    busy_ = true;
+    const std::unique_ptr<bool, void (*)(bool*)> done(&busy_, [](bool* busy) { *busy = false; });
+    std::optional<ReleaseInterpreter> release;
+    if (arguments.total() >= kLeastThreadedStep) release.emplace();
+    step_arrays(rule_.index, rule_.hyper, lr, *clock_, arguments.arrays(), arguments.total(),
+                threads_);
+    return true;
+  }
+
+ private:
+  BoundRule rule_;
+  py::object clock_owner_;
+  Clock* clock_;
+  py::tuple state_;
+  std::vector<std::vector<py::ssize_t>> shapes_;
+  int threads_;
+  bool busy_ = false;  // guarded by the interpreter lock
+};
+
+BoundRule make_rule(std::string_view name, double beta1, double beta2, double eps, double dampening,
+                    double lr_decay, double anneal_factor, double weight_decay, bool decoupled,
+                    bool maximize) {
+  const Index index = find_rule(name);
+  return {index, kernels<double>().rules[index].slots,
+          {beta1, beta2, eps, dampening, lr_decay, anneal_factor, weight_decay, decoupled, maximize}};
+}
+
+}  // namespace
+
+void bind_optimizer(py::module_& module) {
+  py::class_<BoundRule>(module, "Rule")
+      .def(py::init(&make_rule), "name"_a, "beta1"_a = 0.0, "beta2"_a = 0.0, "eps"_a = 0.0,
+           "dampening"_a = 0.0, "lr_decay"_a = 0.0, "anneal_factor"_a = 1.0, "weight_decay"_a = 0.0,
+           "decoupled"_a = false, "maximize"_a = false)
+      .def_readonly("slots", &BoundRule::slots);
+  py::class_<Stepper>(module, "Stepper")
+      .def(py::init<const BoundRule&, const py::object&, py::tuple,
+                    std::vector<std::vector<py::ssize_t>>, int>())
+      .def("step", &Stepper::step);
+  module.attr("LEAST_THREADED_STEP") = kLeastThreadedStep;
+}
+
+}  // namespace thalweg

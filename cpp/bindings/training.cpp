@@ -1,0 +1,161 @@
+// Sums, epochs and the other pieces that the solvers are built from.
+#include <atomic>
+#include <optional>
+
+#include "bindings/dataset.hpp"
+#include "bindings/rule.hpp"
+#include "runtime/threads.hpp"
+#include "train/epoch.hpp"
+#include "train/lasso_step.hpp"
+#include "train/row_stream.hpp"
+#include "train/sums.hpp"
+
+namespace thalweg {
+namespace {
+
+// `source` is (loss, parameters, centre, target shift, target gain, fits intercept).
+Task task_of(const py::tuple& source, const Dataset& data) {
+  const Index outputs = as_array(source[1]).size();
+  require(outputs > 0 && (data.y.columns == 1 || data.y.columns == outputs), "y does not match the model");
+  return {.loss = find_loss(source[0].cast<std::string_view>()),
+          .outputs = outputs,
+          .parameters = read<double>(source[1], outputs),
+          .centre = read_optional<double>(source[2], data.x.columns),
+          .target_shift = read<double>(source[3], outputs),
+          .target_gain = read<double>(source[4], outputs),
+          .fits_intercept = source[5].cast<bool>()};
+}
+
+py::tuple sums(const BoundDataset& bound, const py::tuple& description, py::handle model,
+               bool with_gradient, int kind, bool single, int threads) {
+  const Dataset& data = bound.view;
+  const Task task = task_of(description, data);
+  const Index side = data.x.columns + 1;
+  const auto* weights = read<double>(model, task.outputs * side);
+  require(kind >= 0 && kind <= static_cast<int>(Curvature::kPairs), "unknown curvature");
+  const auto curvature = static_cast<Curvature>(kind);
+  auto loss = zeros({task.outputs});
+  py::array_t<double> gradient({with_gradient ? task.outputs : 0, side});
+  auto hessian = zeros({curvature_blocks(curvature, task.outputs), side, side});
+  const Sums results{loss.mutable_data(), with_gradient ? gradient.mutable_data() : nullptr,
+                     hessian.mutable_data()};
+  {
+    const ReleaseInterpreter release;
+    sum_rows(data, task, weights, curvature, single, threads, results);
+  }
+  return py::make_tuple(loss, gradient, hessian);
+}
+
+// `source` is (l2, l1, scale, proximal).
+Penalty<double> penalty_of(const py::tuple& source, Index size) {
+  return {read<double>(source[0], size), read_optional<double>(source[1], size),
+          read_optional<double>(source[2], size), source[3].cast<bool>()};
+}
+
+py::array epoch(const BoundDataset& bound, const py::tuple& description, const BoundRule& rule,
+                const py::tuple& penalty, py::handle model, py::handle state, py::handle clock,
+                const std::vector<double>& rates, Index batch, bool damp_last_batch,
+                double mean_weight, std::optional<std::uint64_t> seed, bool lazy, bool single,
+                int threads) {
+  const Dataset& data = bound.view;
+  const Task task = task_of(description, data);
+  const Index size = task.outputs * (data.x.columns + 1);
+  require(!rates.empty() && batch > 0 && threads > 0, "an epoch needs a rate, a batch and a thread");
+  const Shuffle shuffle = make_shuffle(data.rows, seed.value_or(0));
+  const Descent descent{.rule = rule.index,
+                        .hyper = rule.hyper,
+                        .rates = rates.data(),
+                        .stages = std::ssize(rates),
+                        .batch = std::min(batch, data.rows),
+                        .damp_last_batch = damp_last_batch,
+                        .mean_weight = mean_weight,
+                        .shuffle = seed ? &shuffle : nullptr,
+                        .penalty = penalty_of(penalty, size),
+                        .lazy = lazy};
+  auto loss = zeros({task.outputs});
+  const Progress progress{write<double>(model, size), write<double>(state, rule.slots * size),
+                          clock_of(clock), loss.mutable_data()};
+  {
+    const ReleaseInterpreter release;
+    run_epoch(data, task, descent, single, threads, progress);
+  }
+  return loss;
+}
+
+void catch_up(const BoundRule& rule, const py::tuple& penalty, py::handle model, py::handle state,
+              py::handle clock, double lr, py::handle skipped) {
+  const Index size = as_array(model).size();
+  Parameters<double> parameters{write<double>(model, size), {}, size};
+  auto* slots = write<double>(state, rule.slots * size);
+  for (int s = 0; s < rule.slots; ++s) parameters.state[s] = slots + s * size;
+  const RuleKernel<double>& kernel = kernels<double>().rules[rule.index];
+  const Penalty<double> strengths = penalty_of(penalty, size);
+  const auto* steps = read<double>(skipped, size);
+  Clock now = *clock_of(clock);
+  Step<double> step{};
+  const FlushDenormals flush;
+  kernel.advance(rule.hyper, lr, now, step);
+  kernel.catch_up(parameters, steps, strengths, step);
+}
+
+py::array permutation(RowId rows, std::uint64_t seed) {
+  py::array_t<RowId> order(rows);
+  RowId* ids = order.mutable_data();
+  std::iota(ids, ids + rows, 0);
+  kernel_table().shuffle(make_shuffle(rows, seed), ids, rows);
+  return order;
+}
+
+void lasso_step(py::handle hessian, py::handle l1, Index sweeps, double tolerance,
+                py::handle gradient, py::handle point) {
+  const Index size = as_array(point).size();
+  const auto* matrix = read<double>(hessian, size * size);
+  const auto* strengths = read<double>(l1, size);
+  auto* slope = write<double>(gradient, size);
+  auto* x = write<double>(point, size);
+  const ReleaseInterpreter release;
+  descend_coordinates(matrix, strengths, size, sweeps, tolerance, slope, x);
+}
+
+template <class T>
+py::object evaluate_loss_as(Index loss, const py::array& target, const py::array& score,
+                            double parameter, bool slope, int threads) {
+  const auto kernel = kernels<T>().losses[loss].on_arrays;
+  require(kernel != nullptr, "this loss couples its outputs");
+  const Index size = score.size();
+  const T* y = read<T>(target, size);
+  const T* s = read<T>(score, size);
+  py::array_t<T> result(size);
+  T* to = result.mutable_data();
+  std::atomic<bool> finite{true};
+  {
+    constexpr Index kSpan = 1 << 15;
+    const ReleaseInterpreter release;
+    parallel_for(divide_up(size, kSpan), threads, [&](Index span, Member& member) {
+      const Index first = span * kSpan;
+      const Index count = std::min(kSpan, size - first);
+      if (!kernel(y + first, s + first, parameter, count, slope, to + first)) finite = false;
+      member.spend(count);
+    });
+  }
+  return finite ? py::object(result) : py::none();
+}
+
+py::object evaluate_loss(std::string_view name, const py::array& target, const py::array& score,
+                         double parameter, bool slope, int threads) {
+  const auto evaluate = holds<float>(score) ? evaluate_loss_as<float> : evaluate_loss_as<double>;
+  return evaluate(find_loss(name), target, score, parameter, slope, threads);
+}
+
+}  // namespace
+
+void bind_training(py::module_& module) {
+  module.def("sums", &sums);
+  module.def("epoch", &epoch);
+  module.def("catch_up", &catch_up);
+  module.def("permutation", &permutation);
+  module.def("lasso_step", &lasso_step);
+  module.def("evaluate_loss", &evaluate_loss);
+}
+
+}  // namespace thalweg

@@ -1,0 +1,74 @@
+// All that the rest of the core sees of a SIMD target.
+#pragma once
+
+#include "core/settings.hpp"
+#include "core/views.hpp"
+
+namespace thalweg {
+
+template <class T>
+struct LossKernel {
+  const char* name;
+  // Fills `slope` and `curvature`, and adds each output's weighted loss to `sums`.
+  void (*on_tile)(const Tile<T>& tile, const double* parameters, double* sums);
+  // Writes values or slopes, and tells if the input was finite. Null if outputs are coupled.
+  bool (*on_arrays)(const T* target, const T* score, double parameter, Index size, bool slope,
+                    T* result);
+};
+
+template <class T>
+struct RuleKernel {
+  const char* name;
+  int slots;
+  bool rests;  // a zero gradient changes neither weight nor state
+  void (*advance)(const Hyper& hyper, double lr, Clock& clock, Step<double>& step);
+  void (*update)(const Parameters<T>& parameters, const T* gradient, const Step<double>& step);
+  void (*penalised_update)(const Parameters<T>& parameters, const T* gradient,
+                           const Penalty<T>& penalty, const Step<double>& step);
+  // Applies the penalty of `skipped[i]` steps in which weight i had no gradient.
+  void (*catch_up)(const Parameters<T>& parameters, const T* skipped, const Penalty<T>& penalty,
+                   const Step<double>& step);
+};
+
+template <class T>
+struct Kernels {
+  Index lanes;
+  void (*pack)(const Features& x, const Selection& rows, const T* centre, const Tile<T>& tile);
+  void (*pack_targets)(const Targets& y, const Selection& rows, const double* shift,
+                       const double* gain, const Tile<T>& tile);
+  // `model` and `gradient` have a padded line of `step` numbers per output.
+  void (*scores)(const Tile<T>& tile, const T* model, Index step);
+  void (*gradient)(const Tile<T>& tile, const T* slope, Index outputs, T* gradient, Index step,
+                   bool add);
+  // Adds the lower triangle of xᵀ·diag(curvature)·x to `gram`, for one of `parts` shares of rows.
+  void (*gram)(const Tile<T>& tile, const T* curvature, T* gram, Index step, Index part,
+               Index parts);
+  // Adds to three lines: weighted sums, weighted squares and the largest magnitudes.
+  void (*moments)(const Tile<T>& tile, T* lines, Index step);
+  // Turns `score` into probabilities, left in `curvature`.
+  void (*softmax)(const Tile<T>& tile);
+  void (*add)(T* sum, const T* first, const T* second, Index size);
+  const LossKernel<T>* losses;
+  Index loss_count;
+  const RuleKernel<T>* rules;
+  Index rule_count;
+};
+
+// Sparse models are double, with the outputs of one column side by side.
+struct SparseKernels {
+  void (*scores)(const Features& x, const Selection& rows, const double* weights,
+                 const Tile<double>& tile);
+  // Adds xᵀ·lines, or with `squared` the same over the squares of x.
+  void (*scatter)(const Features& x, const Selection& rows, const Tile<double>& tile,
+                  const double* lines, bool squared, double* sums);
+};
+
+struct KernelTable {
+  const char* name;
+  Kernels<float> single;
+  Kernels<double> twice;
+  SparseKernels sparse;
+  void (*shuffle)(const Shuffle& shuffle, RowId* positions, Index count);
+};
+
+}  // namespace thalweg

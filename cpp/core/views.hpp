@@ -1,0 +1,73 @@
+// Borrowed views of the caller's data.
+#pragma once
+
+#include <cstdint>
+
+namespace thalweg {
+
+using Index = std::int64_t;
+using RowId = std::uint32_t;
+
+inline constexpr Index kCacheLine = 64;
+inline constexpr Index kScratchPerRow = 64;  // numbers of `Tile::scratch` for each row of the pitch
+
+// A dense matrix with any strides, or a CSR matrix when `starts` is set.
+struct Features {
+  const void* values = nullptr;
+  bool is_double = true;
+  Index rows = 0;
+  Index columns = 0;
+  Index row_step = 0;  // in elements
+  Index column_step = 1;
+  const void* starts = nullptr;
+  const void* indices = nullptr;
+  bool wide_indices = false;
+  Index entries = 0;  // stored values
+};
+
+enum class TargetType : std::uint8_t { kNone, kLabel8, kLabel32, kFloat, kDouble };
+
+// Class codes, or a C-ordered matrix of regression targets.
+struct Targets {
+  const void* values = nullptr;
+  TargetType type = TargetType::kNone;
+  Index columns = 1;
+  const double* weights = nullptr;
+};
+
+// The rows of one tile. `ids[count + ahead - 1]` is readable, for prefetching.
+struct Selection {
+  const RowId* ids;
+  Index count;
+  Index ahead;
+};
+
+// A few rows on their way through the stages of a step. Every buffer is padded to whole vectors,
+// and those with a line per output hold it at `output * pitch`.
+template <class T>
+struct Tile {
+  Index rows;
+  Index columns;
+  Index outputs;
+  Index stride;  // between rows of x
+  Index pitch;
+  bool labelled;  // `target` is one line of class codes
+  T* x;
+  T* scratch;
+  T* target;
+  T* weight;  // zero past `rows`
+  T* score;
+  T* slope;
+  T* curvature;
+};
+
+// A keyed bijection of [0, size); see kernels/shuffle.hpp.
+struct Shuffle {
+  static constexpr int kRounds = 6;
+  std::uint32_t size;
+  std::uint32_t low_bits;
+  std::uint32_t high_range;
+  std::uint32_t keys[kRounds];
+};
+
+}  // namespace thalweg

@@ -1,0 +1,48 @@
+// Compiled once per SIMD target. The table is a constant, so nothing here runs until it is chosen.
+#include "kernels/dense.hpp"
+#include "kernels/loss.hpp"
+#include "kernels/pack.hpp"
+#include "kernels/shuffle.hpp"
+#include "kernels/sparse.hpp"
+#include "kernels/update.hpp"
+
+namespace thalweg::THALWEG_TARGET {
+namespace {
+
+template <class T, class... Loss>
+constexpr LossKernel<T> kLossKernels[] = {
+    {"softmax", softmax_loss<T>, nullptr},
+    {Loss::kName, loss_on_tile<Loss, T>, loss_on_arrays<Loss, T>}...};
+
+template <class T, class... Rule>
+constexpr RuleKernel<T> kRuleKernels[] = {{Rule::kName, Rule::kSlots, Rule::kRests, advance<Rule>,
+                                           update<Rule, T>, penalised_update<Rule, T>,
+                                           catch_up<Rule, T>}...};
+
+template <class T, class... Loss, class... Rule>
+constexpr Kernels<T> kernels_of(List<Loss...> /*losses*/, List<Rule...> /*rules*/) {
+  return {.lanes = kLanes<T>,
+          .pack = pack<T>,
+          .pack_targets = pack_targets<T>,
+          .scores = scores<T>,
+          .gradient = gradient<T>,
+          .gram = gram<T>,
+          .moments = moments<T>,
+          .softmax = softmax<T>,
+          .add = add<T>,
+          .losses = kLossKernels<T, Loss...>,
+          .loss_count = sizeof...(Loss) + 1,
+          .rules = kRuleKernels<T, Rule...>,
+          .rule_count = sizeof...(Rule)};
+}
+
+}  // namespace
+
+extern const KernelTable kTable;
+constinit const KernelTable kTable = {.name = THALWEG_TARGET_NAME,
+                                      .single = kernels_of<float>(Losses{}, Rules{}),
+                                      .twice = kernels_of<double>(Losses{}, Rules{}),
+                                      .sparse = {sparse_scores, sparse_scatter},
+                                      .shuffle = shuffle};
+
+}  // namespace thalweg::THALWEG_TARGET

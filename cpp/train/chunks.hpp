@@ -1,0 +1,59 @@
+// Splits a pass into chunks of rows. The split depends on the data alone, and the chunks' sums are
+// added in order, so the number of threads cannot change a bit of the result.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <memory>
+#include <vector>
+
+#include "runtime/threads.hpp"
+#include "train/problem.hpp"
+
+namespace thalweg {
+
+class Chunks {
+ public:
+  // Each chunk has `sums` numbers of its own to fill.
+  Chunks(const Dataset& data, Index row_cost, Index sums) : rows_(data.rows) {
+    constexpr Index kLeastCycles = 40'000;
+    const Index cycles = rows_ * row_cost;
+    const Index by_time = cycles / std::max(kLeastCycles, 16 * sums);
+    const Index by_memory = std::max<Index>(data.x.entries / 64, 1 << 18) / std::max<Index>(sums, 1);
+    Index count = std::min({by_time, by_memory, rows_ / kRowUnit, Index{256}});
+    if (cycles > std::max(2 * kLeastCycles, 4 * sums) && rows_ >= 2 * kRowUnit) {
+      count = std::max<Index>(count, 2);
+    }
+    count_ = static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(std::max<Index>(count, 1))));
+  }
+
+  [[nodiscard]] Index count() const { return count_; }
+
+  [[nodiscard]] Index start(Index chunk) const {
+    return chunk == count_ ? rows_ : rows_ * chunk / count_ / kRowUnit * kRowUnit;
+  }
+
+ private:
+  static constexpr Index kRowUnit = 16;
+  Index rows_;
+  Index count_;
+};
+
+// A workspace for each thread, made by that thread when it first needs it.
+template <class Workspace>
+class PerThread {
+ public:
+  explicit PerThread(int threads) : workspaces_(std::clamp(threads, 1, kMaxThreads)) {}
+
+  template <class Make>
+  Workspace& get(const Member& member, const Make& make) {
+    std::unique_ptr<Workspace>& own = workspaces_[member.index()];
+    if (!own) own = std::make_unique<Workspace>(make());
+    return *own;
+  }
+
+ private:
+  std::vector<std::unique_ptr<Workspace>> workspaces_;
+};
+
+}  // namespace thalweg

@@ -1,0 +1,36 @@
+// Plain walks over the entries of X, for work that is not worth a kernel.
+#pragma once
+
+#include "train/problem.hpp"
+
+namespace thalweg {
+
+inline Index position_at(const void* positions, bool wide, Index i) {
+  return wide ? static_cast<const std::int64_t*>(positions)[i]
+              : static_cast<const std::int32_t*>(positions)[i];
+}
+
+// Calls `body(column, value)` for each stored entry of a row.
+template <class Body>
+void for_each_entry(const Features& x, Index row, const Body& body) {
+  const auto value = [&](Index i) {
+    return x.is_double ? static_cast<const double*>(x.values)[i]
+                       : static_cast<const float*>(x.values)[i];
+  };
+  if (x.starts == nullptr) {
+    for (Index j = 0; j < x.columns; ++j) body(j, value(row * x.row_step + j * x.column_step));
+    return;
+  }
+  const Index end = position_at(x.starts, x.wide_indices, row + 1);
+  for (Index i = position_at(x.starts, x.wide_indices, row); i < end; ++i) {
+    body(position_at(x.indices, x.wide_indices, i), value(i));
+  }
+}
+
+// Throws unless every start and index of a CSR matrix is in bounds.
+void check_sparse_bounds(const Features& x, int threads);
+
+// A hash of each row's non-zeros, the same for equal rows however they are stored.
+void hash_rows(const Features& x, std::uint64_t seed, int threads, std::uint64_t* hashes);
+
+}  // namespace thalweg

@@ -1,0 +1,148 @@
+#include "train/predict.hpp"
+
+#include <atomic>
+#include <cmath>
+
+#include "train/chunks.hpp"
+#include "train/stages.hpp"
+
+namespace thalweg {
+namespace {
+
+template <class T>
+bool finite_scores(const Tile<T>& tile) {
+  int bad = 0;
+  for (Index k = 0; k < tile.outputs; ++k) {
+    const T* line = tile.score + k * tile.pitch;
+    for (Index row = 0; row < tile.rows; ++row) bad |= static_cast<int>(line[row] * 0 != 0);
+  }
+  return bad == 0;
+}
+
+template <class T>
+void write_lines(const T* lines, const Tile<T>& tile, double* out) {
+  if (tile.outputs == 1) {
+    std::copy_n(lines, tile.rows, out);
+    return;
+  }
+  for (Index row = 0; row < tile.rows; ++row) {
+    for (Index k = 0; k < tile.outputs; ++k) *out++ = lines[k * tile.pitch + row];
+  }
+}
+
+template <class T>
+void write_classes(const Tile<T>& tile, std::int64_t* out) {
+  if (tile.outputs == 1) {
+    for (Index row = 0; row < tile.rows; ++row) out[row] = tile.score[row] > 0 ? 1 : 0;
+    return;
+  }
+  T* top = tile.score;
+  T* best = tile.slope;
+  std::fill_n(best, tile.rows, T(0));
+  for (Index k = 1; k < tile.outputs; ++k) {
+    const T* line = tile.score + k * tile.pitch;
+    for (Index row = 0; row < tile.rows; ++row) {
+      best[row] = std::max(best[row], line[row] > top[row] ? static_cast<T>(k) : T(0));
+      top[row] = std::max(top[row], line[row]);
+    }
+  }
+  for (Index row = 0; row < tile.rows; ++row) out[row] = static_cast<std::int64_t>(best[row]);
+}
+
+template <class T>
+void write_answer(Tile<T> tile, Answer answer, Index position, void* out) {
+  if (answer == Answer::kClasses) {
+    write_classes(tile, static_cast<std::int64_t*>(out) + position);
+  } else if (answer == Answer::kScores) {
+    write_lines(tile.score, tile, static_cast<double*>(out) + position * tile.outputs);
+  } else {
+    if (tile.outputs == 1) {
+      // Two classes are a softmax of (0, score).
+      std::fill_n(tile.scratch, tile.pitch, T(0));
+      std::copy_n(tile.score, tile.pitch, tile.scratch + tile.pitch);
+      tile.outputs = 2;
+      tile.score = tile.scratch;
+      tile.curvature = tile.scratch + 2 * tile.pitch;
+    }
+    kernels<T>().softmax(tile);
+    write_lines(tile.curvature, tile, static_cast<double*>(out) + position * tile.outputs);
+  }
+}
+
+// Sends every row through `body(stages, position)`.
+template <class Stages, class Body>
+void for_all_rows(const Dataset& data, const Task& task, int threads, const Body& body) {
+  const Index row_cost = Stages::row_cost(data, task);
+  const Chunks chunks(data, row_cost, 0);
+  PerThread<Stages> workspaces(threads);
+  parallel_for(chunks.count(), threads, [&](Index chunk, Member& member) {
+    Stages& stages = workspaces.get(member, [&] { return Stages(data, task, data.rows); });
+    for_each_tile(stages, data, chunks.start(chunk), chunks.start(chunk + 1), row_cost, member,
+                  [&](Index position) { body(stages, position); });
+  });
+}
+
+template <class T>
+Buffer<T> lay_out(const LinearModel& model, const ModelShape& shape, const double* centre) {
+  Buffer<T> laid(shape.size);
+  for (Index k = 0; k < shape.outputs; ++k) {
+    const double* weights = model.weights + k * shape.columns;
+    double intercept = model.intercepts[k];
+    for (Index j = 0; j < shape.columns; ++j) laid[shape.at(k, j)] = static_cast<T>(weights[j]);
+    for (Index j = 0; centre != nullptr && j < shape.columns; ++j) {
+      intercept += weights[j] * static_cast<T>(centre[j]);
+    }
+    laid[shape.at(k, shape.columns)] = static_cast<T>(intercept);
+  }
+  return laid;
+}
+
+}  // namespace
+
+bool predict(const Features& x, const LinearModel& model, Answer answer, int threads, void* out) {
+  const Dataset data{.x = x, .y = {}, .subset = nullptr, .rows = x.rows};
+  std::atomic<bool> finite{true};
+  const auto answer_tile = [&](const auto& tile, Index position) {
+    if (!finite_scores(tile)) finite = false;
+    write_answer(tile, answer, position, out);
+  };
+  Task task{.outputs = model.outputs};
+  // A few sparse rows do not repay rearranging a wide model.
+  if (data.sparse() && (model.outputs == 1 || x.entries < x.columns)) {
+    for_all_rows<SparseStages>(data, task, threads, [&](SparseStages& stages, Index position) {
+      stages.score_lines(model.weights, model.intercepts);
+      answer_tile(stages.tile(), position);
+    });
+    return finite;
+  }
+  with_stages(data, model.centre != nullptr, [&]<class Stages>(std::type_identity<Stages> /*tag*/) {
+    using T = Stages::Number;
+    if (std::is_same_v<T, float>) task.centre = model.centre;
+    const Buffer<T> laid = lay_out<T>(model, Stages::shape_of(data, task), task.centre);
+    for_all_rows<Stages>(data, task, threads, [&](Stages& stages, Index position) {
+      stages.prepare(laid.data());
+      stages.score(laid.data());
+      answer_tile(stages.tile(), position);
+    });
+  });
+  return finite;
+}
+
+void copy_rows(const Features& x, int threads, void* out) {
+  const Dataset data{.x = x, .y = {}, .subset = nullptr, .rows = x.rows};
+  const auto copy = [&]<class T>(T* rows) {
+    for_all_rows<DenseStages<T>>(data, Task{}, threads, [&](auto& stages, Index position) {
+      const Tile<T>& tile = stages.tile();
+      for (Index row = 0; row < tile.rows; ++row) {
+        std::copy_n(tile.x + row * tile.stride, x.columns, rows + (position + row) * x.columns);
+      }
+    });
+  };
+  if (x.is_double) {
+    copy(static_cast<double*>(out));
+  } else {
+    copy(static_cast<float*>(out));
+  }
+}
+
+}  // namespace thalweg

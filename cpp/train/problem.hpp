@@ -1,0 +1,89 @@
+// What is being fitted, and the passage of models between the caller's layout and the kernels'.
+#pragma once
+
+#include <algorithm>
+
+#include "core/views.hpp"
+#include "train/buffer.hpp"
+
+namespace thalweg {
+
+struct Dataset {
+  Features x;
+  Targets y;
+  const RowId* subset = nullptr;  // the rows in use; null for all
+  Index rows = 0;
+
+  [[nodiscard]] bool sparse() const { return x.starts != nullptr; }
+  [[nodiscard]] Index entries_per_row() const { return x.entries / std::max<Index>(x.rows, 1) + 1; }
+};
+
+// score = weights · (x - centre) + intercept, compared with (y - target_shift) * target_gain.
+// The caller's models are C-ordered doubles of shape (outputs, columns + 1), the intercept last.
+struct Task {
+  Index loss = 0;
+  Index outputs = 1;
+  const double* parameters = nullptr;
+  const double* centre = nullptr;  // may be null
+  const double* target_shift = nullptr;
+  const double* target_gain = nullptr;
+  bool fits_intercept = true;
+};
+
+class ModelShape {
+ public:
+  // A padded line for each output.
+  template <class T>
+  static ModelShape dense(Index outputs, Index columns) {
+    const Index line = whole_lines<T>(columns + 1);
+    return {outputs, columns, line, 1, outputs * line};
+  }
+
+  // The outputs of one column side by side.
+  static ModelShape sparse(Index outputs, Index columns) {
+    return {outputs, columns, 1, outputs, whole_lines<double>(outputs * (columns + 1))};
+  }
+
+  [[nodiscard]] Index at(Index output, Index column) const {
+    return output * output_step + column * column_step;
+  }
+
+  // Null stays null.
+  template <class T>
+  [[nodiscard]] Buffer<T> import(const double* from) const {
+    if (from == nullptr) return {};
+    Buffer<T> to(size);
+    visit([&](Index outer, Index inner) { to[inner] = static_cast<T>(from[outer]); });
+    return to;
+  }
+
+  template <class T>
+  void write(const T* from, double* to) const {
+    visit([&](Index outer, Index inner) { to[outer] = from[inner]; });
+  }
+
+  template <class T>
+  void clear_intercepts(T* model) const {
+    for (Index output = 0; output < outputs; ++output) model[at(output, columns)] = 0;
+  }
+
+  Index outputs;
+  Index columns;
+  Index output_step;
+  Index column_step;
+  Index size;
+
+ private:
+  template <class Body>
+  void visit(const Body& body) const {
+    constexpr Index kSlab = 1024;  // keeps a transposing copy in cache
+    for (Index first = 0; first <= columns; first += kSlab) {
+      const Index end = std::min(first + kSlab, columns + 1);
+      for (Index output = 0; output < outputs; ++output) {
+        for (Index j = first; j < end; ++j) body(output * (columns + 1) + j, at(output, j));
+      }
+    }
+  }
+};
+
+}  // namespace thalweg

@@ -1,0 +1,247 @@
+// One thread's tile, and the stages that it goes through. DenseStages packs rows, sparse ones too;
+// SparseStages reads CSR in place. Passes and epochs are written once over either.
+#pragma once
+
+#include <algorithm>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "runtime/target.hpp"
+#include "runtime/threads.hpp"
+#include "train/problem.hpp"
+#include "train/row_stream.hpp"
+
+namespace thalweg {
+
+template <class T>
+class TileStages {
+ public:
+  using Number = T;
+
+  [[nodiscard]] const Tile<T>& tile() const { return tile_; }
+  [[nodiscard]] Index capacity() const { return capacity_; }
+  void add_loss(double* sums) const { loss_(tile_, task_.parameters, sums); }
+
+ protected:
+  TileStages(const Dataset& data, const Task& task, Index capacity, Index stride)
+      : data_(data), task_(task), capacity_(capacity) {
+    const Index pitch = whole_lines<T>(capacity);
+    // The score kernels read whole groups of rows.
+    const Index x_rows = capacity < kernels_.lanes ? round_up(capacity, 4) : pitch;
+    const Index lines = task.outputs * pitch;
+    const Index scratch = std::max(kScratchPerRow * pitch, whole_lines<T>(task.outputs));
+    memory_ = Buffer<T>(x_rows * stride + scratch + 4 * lines + pitch);
+    T* next = memory_.data();
+    const auto carve = [&](Index size) { return std::exchange(next, next + size); };
+    tile_ = {.rows = 0,
+             .columns = data.x.columns,
+             .outputs = task.outputs,
+             .stride = stride,
+             .pitch = pitch,
+             .labelled = data.y.type == TargetType::kLabel8 || data.y.type == TargetType::kLabel32,
+             .x = carve(x_rows * stride),
+             .scratch = carve(scratch),
+             .target = carve(lines),
+             .weight = carve(pitch),
+             .score = carve(lines),
+             .slope = carve(lines),
+             .curvature = carve(lines)};
+  }
+
+  void load_targets(const Selection& rows) {
+    tile_.rows = rows.count;
+    kernels_.pack_targets(data_.y, rows, task_.target_shift, task_.target_gain, tile_);
+  }
+
+  const Kernels<T>& kernels_ = kernels<T>();
+  const Dataset& data_;
+  const Task& task_;
+  decltype(LossKernel<T>::on_tile) loss_ = kernels_.losses[task_.loss].on_tile;
+  Index capacity_;
+  Buffer<T> memory_;
+  Tile<T> tile_{};
+};
+
+template <class T>
+class DenseStages : public TileStages<T> {
+ public:
+  static ModelShape shape_of(const Dataset& data, const Task& task) {
+    return ModelShape::dense<T>(task.outputs, data.x.columns);
+  }
+
+  // About how many cycles a row takes.
+  static Index row_cost(const Dataset& data, const Task& task) {
+    const Index lines = whole_lines<T>(data.x.columns) * Index{sizeof(T)} / kCacheLine;
+    return lines * (4 + task.outputs) + 3 * task.outputs + 3;
+  }
+
+  // `most` bounds the rows of a tile. A matrix product wants them `deep`, even if that leaves L1.
+  DenseStages(const Dataset& data, const Task& task, Index most, bool deep = false)
+      : TileStages<T>(data, task, std::min(most, tile_rows(data, task, deep)), stride_of(data)),
+        step_(shape_of(data, task).output_step),
+        centre_(data.x.columns) {
+    if (task.centre != nullptr) std::copy_n(task.centre, data.x.columns, centre_.data());
+  }
+
+  [[nodiscard]] Index ahead() const {
+    if (this->data_.sparse() || this->data_.x.column_step != 1) return 64;
+    return std::clamp<Index>(8192 / row_bytes(this->data_), 2, 48);
+  }
+
+  void load(const Selection& rows) {
+    this->kernels_.pack(this->data_.x, rows, centre_.data(), this->tile_);
+    this->load_targets(rows);
+  }
+
+  void prepare(const T* /*model*/) {}
+  void score(const T* model) const { this->kernels_.scores(this->tile_, model, step_); }
+
+  void gradient(T* sums, bool add) const {
+    this->kernels_.gradient(this->tile_, this->tile_.slope, this->tile_.outputs, sums, step_, add);
+  }
+
+  void finish(T* /*gradient*/) const {}
+
+ private:
+  static Index row_bytes(const Dataset& data) {
+    return whole_lines<T>(data.x.columns) * Index{sizeof(T)};
+  }
+
+  // An odd number of cache lines, so that a column does not fall into a few cache sets.
+  static Index stride_of(const Dataset& data) {
+    const Index lines = row_bytes(data) / kCacheLine;
+    return (lines < 4 ? lines : lines | 1) * kCacheLine / Index{sizeof(T)};
+  }
+
+  static Index tile_rows(const Dataset& data, const Task& task, bool deep) {
+    constexpr Index kPerLine = kCacheLine / sizeof(T);
+    const Index bytes = row_bytes(data);
+    Index rows = std::clamp<Index>(8192 / bytes, 4, 64);
+    if (data.x.column_step != 1) rows = std::max(rows, std::min(kPerLine, (1 << 22) / bytes));
+    if (task.outputs > 3) rows = std::clamp<Index>((1 << 22) / bytes, 4, 4 * kPerLine);
+    if (deep) rows = bytes < 512 ? 64 : 128;
+    return static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(rows)));
+  }
+
+  Index step_;
+  Buffer<T> centre_;
+};
+
+// Centring is folded into the intercept and the gradient, so that rows stay sparse.
+class SparseStages : public TileStages<double> {
+ public:
+  static ModelShape shape_of(const Dataset& data, const Task& task) {
+    return ModelShape::sparse(task.outputs, data.x.columns);
+  }
+
+  static Index row_cost(const Dataset& data, const Task& task) {
+    return data.entries_per_row() * (4 + task.outputs / 2) + 6 * task.outputs + 20;
+  }
+
+  SparseStages(const Dataset& data, const Task& task, Index most)
+      : TileStages(data, task, std::min(most, kTileRows), 0), intercepts_(task.outputs) {}
+
+  static constexpr Index kTileRows = 32;
+  static Index ahead() { return 16; }
+
+  void load(const Selection& rows) {
+    rows_ = rows;
+    load_targets(rows);
+  }
+
+  // Call after each change of the model.
+  void prepare(const double* model) {
+    for (Index k = 0; k < tile_.outputs; ++k) {
+      double intercept = model[tile_.columns * tile_.outputs + k];
+      for_centred([&](Index j) { intercept -= task_.centre[j] * model[j * tile_.outputs + k]; });
+      intercepts_[k] = intercept;
+    }
+  }
+
+  // Finds the few centred columns, for an epoch that visits them at every step.
+  const std::vector<Index>& list_centred() {
+    for_centred([&](Index j) {
+      if (task_.centre[j] != 0) centred_.push_back(j);
+    });
+    listed_ = true;
+    return centred_;
+  }
+
+  void score(const double* model, double gain = 1) const {
+    sparse_.scores(data_.x, rows_, model, tile_);
+    for (Index k = 0; k < tile_.outputs; ++k) {
+      double* line = tile_.score + k * tile_.pitch;
+      for (Index row = 0; row < tile_.rows; ++row) line[row] = gain * line[row] + intercepts_[k];
+    }
+  }
+
+  // Scores a model that has a line of weights for each output.
+  void score_lines(const double* weights, const double* intercepts) const {
+    Tile<double> one = tile_;
+    one.outputs = 1;
+    for (Index k = 0; k < tile_.outputs; ++k, one.score += tile_.pitch) {
+      sparse_.scores(data_.x, rows_, weights + k * tile_.columns, one);
+      for (Index row = 0; row < tile_.rows; ++row) one.score[row] += intercepts[k];
+    }
+  }
+
+  void gradient(double* sums, bool add) const {
+    double* intercepts = sums + tile_.columns * tile_.outputs;
+    if (!add) std::fill(sums, intercepts + tile_.outputs, 0.0);
+    scatter(tile_.slope, false, sums);
+    for (Index k = 0; k < tile_.outputs; ++k) {
+      const double* line = tile_.slope + k * tile_.pitch;
+      intercepts[k] += std::accumulate(line, line + tile_.rows, 0.0);
+    }
+  }
+
+  void scatter(const double* lines, bool squared, double* sums) const {
+    sparse_.scatter(data_.x, rows_, tile_, lines, squared, sums);
+  }
+
+  void finish(double* gradient) const {
+    for (Index k = 0; k < tile_.outputs; ++k) {
+      const double total = gradient[tile_.columns * tile_.outputs + k];
+      for_centred([&](Index j) { gradient[j * tile_.outputs + k] -= task_.centre[j] * total; });
+    }
+  }
+
+ private:
+  template <class Body>
+  void for_centred(const Body& body) const {
+    if (listed_) {
+      for (const Index j : centred_) body(j);
+    } else if (task_.centre != nullptr) {
+      for (Index j = 0; j < tile_.columns; ++j) body(j);
+    }
+  }
+
+  const SparseKernels& sparse_ = kernel_table().sparse;
+  Selection rows_{};
+  std::vector<double> intercepts_;
+  std::vector<Index> centred_;
+  bool listed_ = false;
+};
+
+// Loads each tile of the rows at positions [first, end), and calls `body(position)` on it.
+template <class Stages, class Body>
+void for_each_tile(Stages& stages, const Dataset& data, Index first, Index end, Index row_cost,
+                   Member& member, const Body& body) {
+  RowStream stream(data, nullptr, Runs::between(first, end), stages.ahead());
+  for (Index position = first; position < end; position += stages.capacity()) {
+    stages.load(stream.take(std::min(stages.capacity(), end - position)));
+    body(position);
+    member.spend(stages.capacity() * row_cost);
+  }
+}
+
+// Calls `body(std::type_identity<Stages>)` with the stages that suit the data.
+template <class Body>
+auto with_stages(const Dataset& data, bool single, const Body& body) {
+  if (data.sparse()) return body(std::type_identity<SparseStages>{});
+  if (single && !data.x.is_double) return body(std::type_identity<DenseStages<float>>{});
+  return body(std::type_identity<DenseStages<double>>{});
+}
+
+}  // namespace thalweg

@@ -1,0 +1,239 @@
+#include "train/sums.hpp"
+
+#include "train/chunks.hpp"
+#include "train/stages.hpp"
+
+namespace thalweg {
+namespace {
+
+// Adds the chunks' sums in order, and in double.
+template <class T>
+Buffer<double> add_chunks(std::vector<Buffer<T>>& chunks, Index size) {
+  Buffer<double> total;
+  std::size_t next = 0;
+  if constexpr (std::is_same_v<T, double>) {
+    total = std::move(chunks[next++]);
+  } else {
+    total = Buffer<double>(size);
+  }
+  for (; next < chunks.size(); ++next) {
+    const T* from = chunks[next].data();
+    double* to = total.data();
+    for (Index i = 0; i < size; ++i) to[i] += from[i];
+  }
+  return total;
+}
+
+// Sums the curvature blocks of each chunk. With few chunks, as for wide data, several threads share
+// a chunk and each takes a part of the columns.
+template <class T>
+class Hessians {
+ public:
+  Hessians(const Dataset& data, const Task& task, Curvature curvature)
+      : curvature_(curvature),
+        softmax_(task.loss == find_loss("softmax")),
+        side_(data.x.columns + 1),
+        step_(whole_lines<T>(side_)),
+        blocks_(curvature_blocks(curvature, task.outputs)) {}
+
+  [[nodiscard]] Index size() const { return blocks_ * side_ * step_; }
+
+  void add(const Tile<T>& tile, T* sums, Index part, Index parts, Member& member) const {
+    const auto add_block = [&](const T* line) {
+      kernels_.gram(tile, line, sums, step_, part, parts);
+      if (part == 0) kernels_.gradient(tile, line, 1, sums + tile.columns * step_, step_, true);
+      sums += side_ * step_;
+      member.spend(tile.rows * side_ * step_ / 16);
+    };
+    // The gradient is done with the slopes, so their first line is free.
+    const auto add_product = [&](const T* p, const T* q, T base, T sign) {
+      const Index rows = whole_lines<T>(tile.rows);
+      for (Index i = 0; i < rows; ++i) tile.slope[i] = tile.weight[i] * p[i] * (base + sign * q[i]);
+      std::fill(tile.slope + tile.rows, tile.slope + rows, T(0));
+      add_block(tile.slope);
+    };
+    for (Index k = 0; k < (curvature_ == Curvature::kShared ? 1 : tile.outputs); ++k) {
+      const T* line = tile.curvature + k * tile.pitch;
+      if (curvature_ == Curvature::kPairs) {
+        for (Index l = 0; l < k; ++l) add_product(line, tile.curvature + l * tile.pitch, 0, 1);
+      } else if (softmax_) {
+        add_product(line, line, 1, -1);
+      } else {
+        add_block(line);
+      }
+    }
+  }
+
+  void write(const std::vector<Buffer<T>>& chunks, double* to) const {
+    for (Index block = 0; block < blocks_; ++block, to += side_ * side_) {
+      for (Index i = 0; i < side_; ++i) {
+        for (const Buffer<T>& chunk : chunks) {
+          const T* from = chunk.data() + (block * side_ + i) * step_;
+          for (Index j = 0; j <= i; ++j) to[i * side_ + j] += from[j];
+        }
+      }
+      constexpr Index kSlab = 16;
+      for (Index first = 0; first < side_; first += kSlab) {
+        for (Index i = first; i < side_; ++i) {
+          const Index end = std::min(first + kSlab, i);
+          for (Index j = first; j < end; ++j) to[j * side_ + i] = to[i * side_ + j];
+        }
+      }
+    }
+  }
+
+ private:
+  const Kernels<T>& kernels_ = kernels<T>();
+  Curvature curvature_;
+  bool softmax_;
+  Index side_;
+  Index step_;
+  Index blocks_;
+};
+
+template <class Stages, bool WithHessian>
+void sum_with(const Dataset& data, const Task& task, const double* outer_model, Curvature curvature,
+              int threads, const Sums& sums) {
+  using T = Stages::Number;
+  const ModelShape shape = Stages::shape_of(data, task);
+  const Buffer<T> model = shape.import<T>(outer_model);
+  const Hessians<T> hessians(data, task, curvature);
+  const Index row_cost = Stages::row_cost(data, task);
+  const Index gradient_size = sums.gradient != nullptr ? shape.size : 0;
+  const Chunks chunks(data, row_cost + hessians.size() * Index{sizeof(T)} / 256,
+                      gradient_size + hessians.size());
+  const Index parts =
+      WithHessian ? std::clamp<Index>(threads / chunks.count(), 1, data.x.columns / 128 + 1) : 1;
+  const Index loss_step = whole_lines<double>(task.outputs);
+  const Buffer<double> losses(chunks.count() * parts * loss_step);
+  std::vector<Buffer<T>> gradients(chunks.count());
+  std::vector<Buffer<T>> curvatures(WithHessian ? chunks.count() : 0);
+  for (Buffer<T>& buffer : curvatures) buffer = Buffer<T>(hessians.size());
+
+  PerThread<Stages> workspaces(threads);
+  parallel_for(chunks.count() * parts, threads, [&](Index job, Member& member) {
+    const Index chunk = job % chunks.count();
+    const Index part = job / chunks.count();
+    Stages& stages = workspaces.get(member, [&] {
+      if constexpr (WithHessian) {
+        return Stages(data, task, data.rows, true);
+      } else {
+        Stages made(data, task, data.rows);
+        made.prepare(model.data());
+        return made;
+      }
+    });
+    const bool with_gradient = gradient_size > 0 && part == 0;
+    if (with_gradient) gradients[chunk] = Buffer<T>(gradient_size);
+    for_each_tile(stages, data, chunks.start(chunk), chunks.start(chunk + 1), row_cost, member,
+                  [&](Index /*position*/) {
+                    stages.score(model.data());
+                    stages.add_loss(losses.data() + job * loss_step);
+                    if (with_gradient) stages.gradient(gradients[chunk].data(), true);
+                    if constexpr (WithHessian) {
+                      hessians.add(stages.tile(), curvatures[chunk].data(), part, parts, member);
+                    }
+                  });
+  });
+
+  for (Index chunk = 0; chunk < chunks.count(); ++chunk) {
+    for (Index k = 0; k < task.outputs; ++k) sums.loss[k] += losses[chunk * loss_step + k];
+  }
+  if (gradient_size > 0) {
+    const Buffer<double> total = add_chunks(gradients, shape.size);
+    if constexpr (std::is_same_v<Stages, SparseStages>) Stages(data, task, 1).finish(total.data());
+    if (!task.fits_intercept) shape.clear_intercepts(total.data());
+    shape.write(total.data(), sums.gradient);
+  }
+  if constexpr (WithHessian) hessians.write(curvatures, sums.hessian);
+}
+
+}  // namespace
+
+Index curvature_blocks(Curvature curvature, Index outputs) {
+  if (curvature == Curvature::kPairs) return outputs * (outputs - 1) / 2;
+  if (curvature == Curvature::kSeparate) return outputs;
+  return curvature == Curvature::kShared ? 1 : 0;
+}
+
+void sum_rows(const Dataset& data, const Task& task, const double* model, Curvature curvature,
+              bool single, int threads, const Sums& sums) {
+  if (curvature == Curvature::kNone) {
+    with_stages(data, single, [&]<class Stages>(std::type_identity<Stages> /*tag*/) {
+      sum_with<Stages, false>(data, task, model, curvature, threads, sums);
+    });
+  } else if (single && !data.x.is_double) {
+    sum_with<DenseStages<float>, true>(data, task, model, curvature, threads, sums);
+  } else {
+    sum_with<DenseStages<double>, true>(data, task, model, curvature, threads, sums);
+  }
+}
+
+// Distances are taken from the first row, since E[x²] - mean² fails for a large mean.
+double measure_columns(const Dataset& source, int threads, double* lines) {
+  using Stages = DenseStages<double>;
+  Dataset data = source;
+  data.y.type = TargetType::kNone;
+  const Index columns = data.x.columns;
+  const Index step = whole_lines<double>(columns);
+  Task task;
+  Stages origin(data, task, 1);
+  origin.load(RowStream(data, nullptr, Runs::between(0, 1), 1).take(1));
+  task.centre = origin.tile().x;
+
+  const Index row_cost = Stages::row_cost(data, task);
+  const Chunks chunks(data, row_cost, 3 * step);
+  std::vector<Buffer<double>> partials(chunks.count());
+  std::vector<double> weights(chunks.count());
+  PerThread<Stages> workspaces(threads);
+  parallel_for(chunks.count(), threads, [&](Index chunk, Member& member) {
+    Stages& stages = workspaces.get(member, [&] { return Stages(data, task, data.rows); });
+    const Tile<double>& tile = stages.tile();
+    partials[chunk] = Buffer<double>(3 * step);
+    double weight = 0;
+    for_each_tile(stages, data, chunks.start(chunk), chunks.start(chunk + 1), row_cost, member,
+                  [&](Index /*position*/) {
+                    kernels<double>().moments(tile, partials[chunk].data(), step);
+                    weight += data.y.weights == nullptr
+                                  ? static_cast<double>(tile.rows)
+                                  : std::reduce(tile.weight, tile.weight + tile.rows);
+                  });
+    weights[chunk] = weight;
+  });
+
+  double* reach = lines + 2 * columns;
+  for (const Buffer<double>& partial : partials) {
+    for (Index j = 0; j < columns; ++j) reach[j] = std::max(reach[j], partial[2 * step + j]);
+  }
+  const double weight = std::accumulate(weights.begin(), weights.end(), 0.0);
+  const Buffer<double> total = add_chunks(partials, 2 * step);
+  for (Index j = 0; j < columns; ++j) {
+    const double offset = total[j] / weight;
+    const double square = total[step + j] / weight;
+    lines[j] = task.centre[j] + offset;
+    lines[columns + j] = std::max(square - offset * offset, 1e-16 * square);
+  }
+  return weight;
+}
+
+void measure_entries(const Dataset& source, int threads, double* lines) {
+  Dataset data = source;
+  data.y.type = TargetType::kNone;
+  const Index columns = data.x.columns;
+  const Task task;
+  const Index row_cost = SparseStages::row_cost(data, task);
+  const Chunks chunks(data, row_cost, 2 * columns);
+  std::vector<Buffer<double>> partials(chunks.count());
+  parallel_for(chunks.count(), threads, [&](Index chunk, Member& member) {
+    SparseStages stages(data, task, data.rows);
+    partials[chunk] = Buffer<double>(2 * columns);
+    for_each_tile(stages, data, chunks.start(chunk), chunks.start(chunk + 1), row_cost, member,
+                  [&](Index /*position*/) {
+                    stages.scatter(stages.tile().weight, false, partials[chunk].data());
+                    stages.scatter(stages.tile().weight, true, partials[chunk].data() + columns);
+                  });
+  });
+  std::copy_n(add_chunks(partials, 2 * columns).data(), 2 * columns, lines);
+}
+
+}  // namespace thalweg

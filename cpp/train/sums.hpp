@@ -1,0 +1,34 @@
+// Weighted sums over all rows of a dataset: the primitive under every solver but the mini-batch.
+#pragma once
+
+#include "train/problem.hpp"
+
+namespace thalweg {
+
+enum class Curvature : std::uint8_t {
+  kNone,
+  kShared,    // one block with the first output's curvature
+  kSeparate,  // a block for each output
+  kPairs,     // softmax: p[k] * p[l] for each l < k
+};
+
+Index curvature_blocks(Curvature curvature, Index outputs);
+
+struct Sums {
+  double* loss;      // (outputs)
+  double* gradient;  // (outputs, columns + 1), or null
+  double* hessian;   // (blocks, columns + 1, columns + 1), or null
+};
+
+// The results must start as zeros.
+void sum_rows(const Dataset& data, const Task& task, const double* model, Curvature curvature,
+              bool single, int threads, const Sums& sums);
+
+// Fills three lines of `columns` numbers: the weighted mean and variance, and the furthest distance
+// from the first row. Returns the total weight.
+double measure_columns(const Dataset& data, int threads, double* lines);
+
+// Fills two lines: the weighted sums and sums of squares of the stored entries.
+void measure_entries(const Dataset& data, int threads, double* lines);
+
+}  // namespace thalweg

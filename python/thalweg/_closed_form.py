@@ -1,0 +1,103 @@
+"""The exact ridge solution, computed without the C++ core so that it can check it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from . import _checks
+from ._inputs import as_matrix, as_targets, as_weights, refuse_non_finite
+from ._machine import require_memory
+from ._orthogonal import row_blocks, solve_factor, triangular_factor
+from ._types import Array, Matrix
+
+
+def _checked(X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, Array, Array | None]:
+    X = as_matrix(X)
+    if not isinstance(X, np.ndarray):
+        type(X)((X.data, X.indices, X.indptr), X.shape).check_format()
+    y = as_targets(y, X.shape[0])
+    weights = as_weights(sample_weight, X.shape[0])
+    if weights is not None and not weights.any():
+        raise ValueError("sample_weight must contain at least one non-zero number")
+    return X, y, weights
+
+
+def ridge_closed_form(
+    X: Any, y: Any, alpha: float = 1.0, *, fit_intercept: bool = True, sample_weight: Any = None
+) -> tuple[Array, Any]:
+    """Return the `(coef, intercept)` that minimise Σ weight·(x·coef + intercept − y)² + α‖coef‖².
+
+    Works in float64 by QR factorisation, a block of rows at a time. Where the minimum is not
+    unique, `coef` is the one of least norm. The shapes are those of `Ridge`'s attributes.
+    """
+    alpha = _checks.number("alpha", alpha)
+    fit_intercept = _checks.flag("fit_intercept", fit_intercept)
+    X, y, weights = _checked(X, y, sample_weight)
+    rows, columns = X.shape
+    require_memory(64.0 * columns * min(rows, columns), f"the closed form on {columns:,} columns")
+    targets = y.reshape(rows, -1)
+    centre, shift = None, np.zeros(targets.shape[1])
+    if fit_intercept:
+        # Any point amid the data will do. Subtracting one of its own values is often exact.
+        kept = np.arange(rows) if weights is None else np.flatnonzero(weights)
+        few = kept[:: len(kept) // 32 + 1]
+        centre = _middle(X[few] if isinstance(X, np.ndarray) else X[few].toarray())
+        shift = _middle(targets[few])
+    with np.errstate(over="ignore", invalid="ignore"):
+        blocks = (
+            (X[block], targets[block] - shift, None if weights is None else weights[block])
+            for block in row_blocks(rows, columns)
+        )
+        factor = triangular_factor(blocks, centre)
+        if not np.isfinite(factor).all():
+            refuse_non_finite("X", X)
+            refuse_non_finite("y", y)
+        model = solve_factor(factor, columns, alpha, centre, rows)
+        coef = model[:, :-1].copy()
+        intercept = model[:, -1] if centre is None else model[:, -1] + shift - coef @ centre
+    if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
+        raise ValueError("the solution is too large for float64; rescale X or y")
+    return (coef[0], float(intercept[0])) if y.ndim == 1 else (coef, intercept)
+
+
+def _middle(values: Array) -> Array:
+    middle: Array = np.sort(values, axis=0)[len(values) // 2].astype(np.float64)
+    return middle
+
+
+class CrossCheck(NamedTuple):
+    """A model's relative distance from the closed form."""
+
+    coef_error: float
+    objective_gap: float
+
+
+def cross_check(model: Any, X: Any, y: Any, sample_weight: Any = None) -> CrossCheck:
+    """Compare a fitted least-squares model with `ridge_closed_form` on the same data.
+
+    `coef_error` is ‖coef − exact‖ / ‖exact‖, and `objective_gap` is (objective − least) / least.
+    """
+    check_is_fitted(model)
+    X, y, weights = _checked(X, y, sample_weight)
+    weights = np.ones(len(y)) if weights is None else weights
+    if not hasattr(model, "_ridge_alpha"):
+        raise TypeError(f"cross_check takes a thalweg regressor, got {type(model).__name__}")
+    alpha = model._ridge_alpha(float(weights.sum()))
+    exact = ridge_closed_form(X, y, alpha, fit_intercept=model.fit_intercept, sample_weight=weights)
+    if model.coef_.shape != exact[0].shape:
+        raise ValueError(f"coef_ has shape {model.coef_.shape}, but X and y call for {exact[0].shape}")
+    unit = max(float(np.abs(y).max()), 1e-300)
+
+    def objective(coef: Array, intercept: Any) -> float:
+        total = alpha * np.sum((coef / unit) ** 2)
+        for block in row_blocks(*X.shape):
+            total += np.sum(weights[block] @ ((X[block] @ coef.T + intercept - y[block]) / unit) ** 2)
+        return float(total)
+
+    least = objective(*exact)
+    # Below this, the objective of a perfect fit is only rounding.
+    floor = 1e-20 * float(weights.sum())
+    error, size = (np.linalg.norm(coef / unit) for coef in (model.coef_ - exact[0], exact[0]))
+    gap = (objective(model.coef_, model.intercept_) - least) / max(least, floor)
+    return CrossCheck(float(error / (size or 1)), gap)

@@ -1,0 +1,273 @@
+"""What the five estimators share: the course of a fit, prediction and pickling."""
+
+import contextlib
+import enum
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from . import _checks, _core
+from ._frame import Goal, measured_frame, plain_frame
+from ._holdout import split_weights
+from ._inputs import as_matrix, as_weights, core_source, refuse_non_finite
+from ._loss_table import Loss
+from ._machine import require_memory, thread_count
+from ._objective import Objective
+from ._rows import LocalRows, Rows
+from ._settings import Settings, draw_seed, read_settings
+from ._solvers.least_squares import fit_least_squares
+from ._solvers.minibatch import fit_minibatch
+from ._solvers.monitor import Monitor, Outcome
+from ._solvers.newton import fit_newton
+from ._types import Array, Matrix
+
+_FORMAT = 1
+
+
+class Answer(enum.IntEnum):
+    SCORES = 0
+    PROBABILITIES = 1
+    CLASSES = 2
+
+
+class LinearModel(BaseEstimator):  # type: ignore[misc]
+    coef_: Array
+    intercept_: Any
+    n_features_in_: int
+    # Lets float32 rows be scored in float32 without losing a small spread around a large mean.
+    _centre: Array | None = None
+
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """Keep a constructor's arguments as they are, as scikit-learn requires."""
+        self.__dict__.update((k, v) for k, v in arguments.items() if k not in ("self", "__class__"))
+
+    def _learn_targets(self, y: Any, weights: Array | None, rows: int) -> Array:
+        """Note what the targets are, and return them as the core reads them."""
+        raise NotImplementedError
+
+    def _encode_targets(self, y: Any, rows: int) -> Array:
+        """Return more targets of the kind already noted."""
+        raise NotImplementedError
+
+    def _weigh(self, y: Array, weights: Array | None, basis: tuple[Array, Array | None]) -> Array | None:
+        """Apply class weights, where `basis` is the training targets and weights."""
+        return weights
+
+    def _loss(self) -> tuple[Loss, float, int]:
+        """The loss, its parameter and the number of outputs."""
+        raise NotImplementedError
+
+    def _penalty(self, weight: float) -> tuple[float, float, float]:
+        """The L2 and L1 strengths beside the mean loss, and the factor to the stated objective."""
+        raise NotImplementedError
+
+    def _set_model(self, coef: Array, intercept: Array) -> None:
+        raise NotImplementedError
+
+    def _goal(self, weight: float, settings: Settings) -> Goal:
+        l2, l1, unit = self._penalty(weight)
+        if not l2 + l1 < 1e300:
+            raise ValueError("the penalty is too strong for float64, beside the total sample weight")
+        return Goal(*self._loss(), l2, l1, unit, settings.fit_intercept)
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[None]:
+        """Leave the model as it was if anything goes wrong, Ctrl-C included."""
+        before = self.__dict__.copy()
+        try:
+            # Overflow is looked for in the results, and explained there.
+            with np.errstate(all="ignore"):
+                yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _features(self, X: Any, reset: bool) -> Matrix:
+        matrix = as_matrix(X)
+        if hasattr(X, "columns") or "feature_names_in_" in self.__dict__:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        elif reset:
+            self.n_features_in_ = matrix.shape[1]
+        elif matrix.shape[1] != self.n_features_in_:
+            validate_data(self, matrix, reset=False, skip_check_array=True)
+        return matrix
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Fit the model. If this raises, the model is as it was before.
+
+        `X_val` and `y_val` are scored after each epoch into `history_["validation_loss"]`, and
+        with `early_stopping` they take the place of a held-out share.
+        """
+        started = time.perf_counter()
+        settings = read_settings(self)
+        self._penalty(1.0)
+        if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
+            raise ValueError("X_val and y_val must be given together")
+        with self._transaction():
+            previous = self._warm_model(settings)
+            rows, validation = self._local_rows(
+                settings, (X, y, sample_weight), (X_val, y_val, sample_weight_val)
+            )
+            outcome = self._solve(rows, validation, settings, previous, started)
+        if outcome.complaint:
+            warnings.warn(
+                f"{type(self).__name__} with solver {outcome.solver!r} did not converge: "
+                f"{outcome.complaint}. The best weights found are kept; see history_.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def _warm_model(self, settings: Settings) -> tuple[Array, Array, Any] | None:
+        if not (settings.warm_start and hasattr(self, "coef_")):
+            return None
+        return *self._model(), getattr(self, "classes_", None)
+
+    def _model(self) -> tuple[Array, Array]:
+        """The weights with a row for each output, and the intercepts."""
+        coef = np.ascontiguousarray(self.coef_, np.float64)
+        return coef.reshape(-1, coef.shape[-1]), np.array(self.intercept_, np.float64, ndmin=1)
+
+    def _local_rows(
+        self, settings: Settings, training: tuple[Any, Any, Any], given: tuple[Any, Any, Any]
+    ) -> tuple[Rows, Rows | None]:
+        X = self._features(training[0], reset=True)
+        weights = as_weights(training[2], X.shape[0])
+        y = self._learn_targets(training[1], weights, X.shape[0])
+        basis = (y, weights)
+        rows = LocalRows(X, y, self._weigh(y, weights, basis), settings.threads)
+        if given[0] is not None:
+            X = self._features(given[0], reset=False)
+            y = self._encode_targets(given[1], X.shape[0])
+            validation = LocalRows(X, y, self._weigh(y, as_weights(given[2], len(y)), basis), rows.threads)
+            refuse_non_finite("X_val", X)
+            refuse_non_finite("y_val", y)
+            return rows, validation
+        if not settings.early_stopping:
+            return rows, None
+        own = np.ones(len(y)) if weights is None else weights
+        seed = draw_seed(self.random_state)
+        share = split_weights(rows, own, settings.validation_fraction, seed, hasattr(self, "classes_"))
+        share = np.divide(share, own, out=share, where=own > 0)
+        full = own if rows.weights is None else rows.weights
+        validation = rows.reweighted(full * share)
+        if not np.isfinite(validation.moments().mean).all() or not np.isfinite(y).all():
+            rows.refuse_non_finite()
+        return rows.reweighted(full * (1 - share)), validation
+
+    def _solve(
+        self,
+        rows: Rows,
+        validation: Rows | None,
+        settings: Settings,
+        previous: tuple[Array, Array, Any] | None,
+        started: float,
+    ) -> Outcome:
+        goal, recipe = self._goal(rows.weight, settings), settings.recipe
+        require_memory(
+            goal.outputs * (200.0 * (rows.columns + 16) + 2048 * settings.threads),
+            f"a model of {goal.outputs:,} outputs and {rows.columns:,} columns",
+        )
+        if recipe.solver == "newton" and not goal.loss.smooth:
+            raise ValueError(f"solver='newton' needs a smooth loss, and {goal.loss.name} has a kink")
+        if recipe.solver == "minibatch" or (recipe.solver == "auto" and not goal.loss.smooth):
+            recipe = recipe._replace(solver="adam")
+        full_batch = recipe.solver in ("auto", "newton")
+        if full_batch:
+            settings.refuse_minibatch_settings(f"solver={recipe.solver!r} uses all rows at once")
+        elif recipe.lazy and not rows.sparse:
+            raise ValueError("lazy=True applies to sparse X, and this X is dense")
+        if recipe.scale or isinstance(recipe.solver, str):
+            frame = measured_frame(rows, goal, recipe.scale, keep_sparse=not full_batch)
+        else:
+            frame = plain_frame(rows, goal)
+        objective = Objective(rows, goal, frame)
+        start = self._start(objective, previous)
+
+        patience = settings.patience if settings.early_stopping else None
+        monitor = Monitor(
+            objective, settings.max_iter, started, validation, patience, settings.callback, settings.verbose
+        )
+        with contextlib.closing(monitor):
+            if not full_batch:
+                recipe = recipe._replace(seed=draw_seed(self.random_state))
+                tol = settings.tolerance(1e-3)
+                outcome = fit_minibatch(objective, start, recipe, tol, settings.patience, monitor)
+            elif recipe.solver == "auto" and goal.loss.name == "squared_error" and not (goal.l1 or patience):
+                outcome = fit_least_squares(objective, start, settings.tolerance(1e-7), monitor)
+            else:
+                tol = settings.tolerance(1e-6)
+                outcome = fit_newton(objective, start, tol, monitor, recipe.solver == "newton")
+
+        model = outcome.model if monitor.best_model is None else monitor.best_model
+        self._keep(objective, model)
+        self.n_iter_, self.converged_, self.solver_ = monitor.epochs, outcome.converged, outcome.solver
+        self.history_ = {name: np.array(values) for name, values in monitor.history.items()}
+        return outcome
+
+    def _start(self, objective: Objective, previous: tuple[Array, Array, Any] | None) -> Array:
+        if previous is None:
+            return np.zeros(objective.shape)
+        coef, intercept, classes = previous
+        outputs, side = objective.shape
+        if coef.shape != (outputs, side - 1) or not np.array_equal(classes, getattr(self, "classes_", None)):
+            raise ValueError("warm_start needs the same columns, targets and classes as the last fit")
+        return objective.frame.from_user(objective.loss, coef, intercept * objective.goal.fits_intercept)
+
+    def _keep(self, objective: Objective, model: Array) -> None:
+        coef, intercept = objective.to_user(model)
+        if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
+            objective.rows.refuse_non_finite()
+            raise ValueError("the coefficients are too large for float64; rescale X or y")
+        self._set_model(coef, intercept)
+        many = len(coef) > 3 and objective.loss.classifies
+        self._centre = objective.frame.centre if many and objective.frame.single else None
+
+    def _per_row(self, X: Any, compute: Callable[[Any], Array]) -> Array:
+        return compute(X)
+
+    def _answer(self, X: Any, kind: Answer) -> Array:
+        if not hasattr(self, "coef_"):
+            check_is_fitted(self)
+        X = self._features(X, reset=False)
+        threads = thread_count(self.n_jobs) if X.shape[0] > 16 else 1
+        coef, intercept = self._model()
+        source = core_source(X)
+        answer = _core.predict(source, coef, intercept, self._centre, kind, threads)
+        if answer is None:
+            refuse_non_finite("X", X)
+            answer = _core.predict(source, coef, intercept, None, kind, threads)
+        if answer is None:
+            raise ValueError("the scores overflow: X has values too large for this model")
+        return answer
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_format": _FORMAT}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        state = dict(saved)
+        _checks.saved_format("model", state.pop("_format", None), _FORMAT)
+        self.__dict__.update(state)

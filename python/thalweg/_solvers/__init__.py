@@ -1,0 +1,1 @@
+"""The outer loops. Each takes an `Objective` and a `Monitor`, and returns an `Outcome`."""

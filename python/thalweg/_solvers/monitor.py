@@ -1,0 +1,102 @@
+"""Watches a fit: its history, progress bar, validation loss and callback."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .._objective import Objective
+from .._rows import Rows
+from .._types import Array
+
+
+class Outcome(NamedTuple):
+    model: Array
+    solver: str
+    converged: bool
+    # Why the fit fell short, if that deserves a warning.
+    complaint: str = ""
+    # From an exact least-squares fit: all that `partial_fit` needs to go on from it.
+    summary: Any = None
+
+
+class EpochReport(NamedTuple):
+    """What a callback is given. `coef` has a row for each output, in the user's units."""
+
+    epoch: int
+    objective: float
+    validation_loss: float | None
+    coef: Array
+    intercept: Array
+
+
+class Monitor:
+    def __init__(
+        self,
+        objective: Objective,
+        max_iter: int,
+        started: float,
+        validation: Rows | None = None,
+        patience: int | None = None,
+        callback: Callable[[EpochReport], Any] | None = None,
+        verbose: bool = False,
+    ) -> None:
+        """`patience` turns on early stopping."""
+        self._objective, self._started = objective, started
+        self._validation, self._patience, self._callback = validation, patience, callback
+        self.max_iter = max_iter
+        self.epochs = 0
+        self.history: dict[str, list[float]] = {"objective": [], "step": [], "seconds": []}
+        if validation is not None:
+            self.history["validation_loss"] = []
+        self.interrupted = False
+        self.best_model: Array | None = None
+        self._best_loss = math.inf
+        self._best_epoch = 0
+        self._bar = None
+        if verbose:
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm(total=max_iter, unit="epoch")
+
+    @property
+    def stops_early(self) -> bool:
+        return self._patience is not None
+
+    @property
+    def overfitting(self) -> bool:
+        return self._patience is not None and self.epochs - self._best_epoch >= self._patience
+
+    @property
+    def finished(self) -> bool:
+        return self.interrupted or self.epochs >= self.max_iter
+
+    def record(self, model: Array, parts: Array, step: float) -> None:
+        self.epochs += 1
+        value = self._objective.in_user_units(parts)
+        self.history["objective"].append(value)
+        self.history["step"].append(step)
+        self.history["seconds"].append(time.perf_counter() - self._started)
+        held_out = None if self._validation is None else self._validate(self._validation, model)
+        if self._bar is not None:
+            self._bar.set_postfix(objective=f"{value:.7g}", refresh=False)
+            self._bar.update()
+        if self._callback is not None:
+            report = EpochReport(self.epochs, value, held_out, *self._objective.to_user(model))
+            self.interrupted = bool(self._callback(report))
+
+    def _validate(self, rows: Rows, model: Array) -> float:
+        loss, shown = self._objective.mean_loss_on(rows, model)
+        self.history["validation_loss"].append(shown)
+        if self.stops_early and loss < self._best_loss:
+            if loss < self._best_loss * (1 - 1e-5):
+                self._best_epoch = self.epochs
+            self.best_model, self._best_loss = model.copy(), loss
+        return shown
+
+    def out_of_time(self) -> str:
+        return "" if self.interrupted else f"it used all max_iter={self.max_iter} iterations"
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

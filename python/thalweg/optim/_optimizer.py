@@ -1,0 +1,184 @@
+"""What all optimizers share: stepping, state and saving."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .. import _checks, _core
+from .._machine import thread_count
+from .._types import Array
+from ._arguments import paired, same_order, state_like
+
+LearningRate: TypeAlias = float | Callable[[int], float]
+
+_FORMAT = 1
+
+
+def new_clock() -> Array:
+    """The step count, and the running products that bias corrections need."""
+    return np.array([0.0, 1.0, 1.0, 1.0, 1.0])
+
+
+def _unprepared(params: Any, grads: Any, lr: float) -> bool:
+    return False
+
+
+class Optimizer:
+    """The base of all optimizers. Only `lr` can be changed after construction."""
+
+    def __init__(self, lr: LearningRate, **settings: Any) -> None:
+        self._settings = {name: _checked(name, value) for name, value in settings.items()}
+        self._native_rule = self._rule()
+        self.lr = lr
+        self.reset()
+
+    def _kernel(self) -> tuple[str, dict[str, Any]]:
+        """The kernel's name, and its arguments other than those that all kernels share."""
+        raise NotImplementedError
+
+    def _rule(self, least_eps: float = 0.0) -> _core.Rule:
+        name, arguments = self._kernel()
+        return _core.Rule(
+            name,
+            eps=max(self._settings.get("eps", 0.0), least_eps),
+            weight_decay=self.weight_decay,
+            decoupled=self._settings.get("decoupled_weight_decay", False),
+            maximize=self.maximize,
+            **arguments,
+        )
+
+    def _initial_state(self) -> float:
+        return float(self._settings.get("initial_accumulator_value", 0.0))
+
+    @property
+    def lr(self) -> LearningRate:
+        """A number, or a function of the number of steps taken so far."""
+        return self._lr
+
+    @lr.setter
+    def lr(self, value: LearningRate) -> None:
+        self._lr = value if callable(value) else _checks.number("lr", value)
+
+    @property
+    def steps(self) -> int:
+        """The number of steps taken."""
+        return int(self._clock[0])
+
+    def step(self, params: Array | Sequence[Array], grads: Array | Sequence[Array]) -> None:
+        """Update one array, or a sequence of arrays, in place. On an error nothing has changed."""
+        lr = self._lr
+        if not isinstance(lr, float):
+            lr = self._rate_at(self.steps)
+        if not self._native_step(params, grads, lr):
+            weights, slopes = paired(params, grads)
+            self._prepare(weights)
+            if not self._native_step(weights, slopes, lr):
+                raise RuntimeError("another thread changed this optimizer during its step")
+
+    def _rate_at(self, step: int) -> float:
+        return _checks.number("the scheduled lr", self._lr(step)) if callable(self._lr) else self._lr
+
+    def _prepare(self, weights: list[Array]) -> None:
+        shapes = [weight.shape for weight in weights]
+        if self._shapes and shapes != self._shapes:
+            raise ValueError(
+                f"params have shapes {shapes}, but the last step's had shapes {self._shapes}; "
+                "call reset() to start on other arrays"
+            )
+        slots = self._native_rule.slots
+        owners = [weight for weight in weights for _ in range(slots)]
+        state = self._state or [state_like(weight, self._initial_state()) for weight in owners]
+        for old, weight in zip(state, owners, strict=True):
+            if old.dtype != weight.dtype:
+                raise TypeError(f"params have dtype {weight.dtype}, but the last step's had {old.dtype}")
+        if self._native_step is not _unprepared and all(map(same_order, state, owners)):
+            return
+        if self._state:
+            state = list(map(state_like, owners, state))
+        large = sum(weight.size for weight in weights) >= _core.LEAST_THREADED_STEP
+        threads = thread_count() if large else 1
+        stepper = _core.Stepper(self._native_rule, self._clock, tuple(state), shapes, threads)
+        self._shapes, self._state, self._native_step = shapes, state, stepper.step
+
+    def reset(self) -> None:
+        """Forget the state, the step count and the shapes."""
+        self._native_step: Callable[[Any, Any, float], bool] = _unprepared
+        self._clock = new_clock()
+        self._shapes: list[tuple[int, ...]] = []
+        self._state: list[Array] = []
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return a copy of everything, as plain values and arrays. A schedule is saved as None."""
+        return {
+            "format": _FORMAT,
+            "optimizer": type(self).__name__,
+            "lr": None if callable(self._lr) else self._lr,
+            "settings": dict(self._settings),
+            "clock": self._clock.copy(),
+            "shapes": list(self._shapes),
+            "state": [np.array(array) for array in self._state],
+        }
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Take over the settings and state from `state_dict`. On an error nothing has changed."""
+        lr = saved.get("lr") if isinstance(saved, Mapping) else None
+        self.__dict__.update(self._restored(saved, self._lr if lr is None else lr).__dict__)
+
+    @classmethod
+    def _restored(cls, saved: Any, lr: LearningRate) -> "Optimizer":
+        version = saved.get("format") if isinstance(saved, Mapping) else None
+        _checks.saved_format("optimizer state", version, _FORMAT)
+        if saved.get("optimizer") != cls.__name__:
+            raise ValueError(f"the saved state is of {saved.get('optimizer')}, not {cls.__name__}")
+        try:
+            restored = cls(lr, **saved["settings"])
+            clock = np.array(saved["clock"], np.float64)
+            shapes = [tuple(map(int, shape)) for shape in saved["shapes"]]
+            state = [np.array(array, array.dtype.newbyteorder("=")) for array in saved["state"]]
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"the saved optimizer state is corrupt: {error!r}") from error
+        expected = [shape for shape in shapes for _ in range(restored._native_rule.slots)]
+        if (
+            clock.shape != restored._clock.shape
+            or not (0 <= clock[0] < math.inf and np.all((clock[1:] >= 0) & (clock[1:] <= 1)))
+            or [array.shape for array in state] != expected
+            or any(array.dtype.char not in "fd" for array in state)
+        ):
+            raise ValueError("the saved optimizer state is corrupt: its arrays do not fit together")
+        restored._clock, restored._shapes, restored._state = clock, shapes, state
+        return restored
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.state_dict(), "lr": self._lr}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        self.__dict__.update(self._restored(saved, saved.get("lr", math.nan)).__dict__)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self.__dict__["_settings"][name]
+        except KeyError:
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}") from None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__dict__.get("_settings", ()):
+            raise AttributeError(f"{name} is fixed when the optimizer is made; only lr can change")
+        super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        listed = ", ".join(f"{k}={v!r}" for k, v in {"lr": self._lr, **self._settings}.items())
+        return f"{type(self).__name__}({listed})"
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name in ("amsgrad", "centered", "decoupled_weight_decay", "maximize", "nesterov"):
+        return _checks.flag(name, value)
+    if name == "betas":
+        if np.shape(value) != (2,):
+            raise ValueError(f"betas must be a pair of numbers, got {value!r}")
+        return tuple(_checks.number(f"betas[{i}]", beta, 0, 1) for i, beta in enumerate(value))
+    if name in ("alpha", "dampening", "rho"):
+        return _checks.number(name, value, 0, 1, "[]")
+    return _checks.number(name, value)

@@ -1,0 +1,101 @@
+"""Learning-rate schedules: functions of the time that has passed, starting from zero.
+
+As the `lr` of an optimizer, a schedule counts steps. As the `schedule` of an estimator it counts
+epochs and multiplies the step, so leave its `lr` at 1 there.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+from . import _checks
+
+__all__ = ["Constant", "Cosine", "InverseScaling", "Plateau", "Step"]
+
+
+@dataclass
+class Constant:
+    """Always `lr`."""
+
+    lr: float = 1.0
+
+    def __post_init__(self) -> None:
+        _checks.number("lr", self.lr)
+
+    def __call__(self, time: float) -> float:
+        return self.lr
+
+
+@dataclass
+class InverseScaling(Constant):
+    """`lr / (1 + time) ** power`."""
+
+    power: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _checks.number("power", self.power)
+
+    def __call__(self, time: float) -> float:
+        return self.lr * math.pow(1 + time, -self.power)
+
+
+@dataclass
+class Step(Constant):
+    """`lr * factor ** (time // every)`."""
+
+    every: float = 10
+    factor: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _checks.positive("every", self.every)
+        _checks.number("factor", self.factor, 0, 1, "(]")
+
+    def __call__(self, time: float) -> float:
+        return self.lr * math.pow(self.factor, time // self.every)
+
+
+@dataclass
+class Cosine(Constant):
+    """Half a cosine wave from `lr` down to `final`, which is reached after `length` and kept."""
+
+    length: float = field(kw_only=True)
+    final: float = field(default=0.0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _checks.positive("length", self.length)
+        _checks.number("final", self.final)
+
+    def __call__(self, time: float) -> float:
+        wave = (1 + math.cos(math.pi * min(time / self.length, 1))) / 2
+        return self.final + (self.lr - self.final) * wave
+
+
+@dataclass
+class Plateau(Constant):
+    """Multiplies `lr` by `factor` after `patience` reports with no relative gain of `threshold`.
+
+    Call `report` with the objective now and then. An estimator does so after each epoch.
+    """
+
+    factor: float = 0.5
+    patience: int = 2
+    threshold: float = 1e-4
+    best: float = field(default=math.inf, init=False, repr=False)
+    waited: int = field(default=0, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _checks.number("factor", self.factor, 0, 1, "()")
+        _checks.count("patience", self.patience)
+        _checks.number("threshold", self.threshold)
+
+    def report(self, objective: float) -> None:
+        if objective + self.threshold * abs(objective) < self.best:
+            self.best, self.waited = objective, 0
+            return
+        self.waited += 1
+        if self.waited >= self.patience:
+            self.lr *= self.factor
+            self.waited = 0

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "train/entries.hpp"
+#include "train/labels.hpp"
 #include "train/predict.hpp"
 #include "train/sums.hpp"
 
@@ -149,6 +150,25 @@ py::object predict_rows(py::handle source, py::handle weights, py::handle interc
   return finite ? py::object(out) : py::none();
 }
 
+py::tuple small_labels(const py::array& labels, int threads) {
+  const Index rows = labels.size();
+  py::array_t<std::uint8_t> codes(rows);
+  std::uint8_t* to = codes.mutable_data();
+  std::vector<int> classes;
+  const auto attempt = [&]<class Label>(Label /*tag*/) {
+    if (!holds<Label>(labels)) return;
+    const auto* from = read<Label>(labels, rows);
+    const ReleaseInterpreter release;
+    classes = encode_small_labels(from, rows, threads, to);
+  };
+  attempt(std::int64_t{});
+  attempt(std::int32_t{});
+  attempt(std::int8_t{});
+  attempt(0.0);
+  attempt(0.0F);
+  return py::make_tuple(classes, codes);
+}
+
 }  // namespace
 
 void bind_dataset(py::module_& module) {
@@ -159,6 +179,7 @@ void bind_dataset(py::module_& module) {
       .def("entry_sums", &entry_sums)
       .def("row_hashes", &row_hashes);
   module.def("in_row_order", &in_row_order);
+  module.def("small_labels", &small_labels);
   module.def("predict", &predict_rows);
 }
 

@@ -14,7 +14,7 @@ namespace thalweg {
 namespace {
 
 // `source` is (loss, parameters, centre, target shift, target gain, fits intercept).
-Task task_of(const py::tuple& source, const Dataset& data) {
+Task task_of(const py::tuple& source, const Dataset& data, bool with_gradient) {
   const Index outputs = as_array(source[1]).size();
   require(outputs > 0 && (data.y.columns == 1 || data.y.columns == outputs), "y does not match the model");
   return {.loss = find_loss(source[0].cast<std::string_view>()),
@@ -23,13 +23,13 @@ Task task_of(const py::tuple& source, const Dataset& data) {
           .centre = read_optional<double>(source[2], data.x.columns),
           .target_shift = read<double>(source[3], outputs),
           .target_gain = read<double>(source[4], outputs),
-          .fits_intercept = source[5].cast<bool>()};
+          .fits_intercept = source[5].cast<bool>(), .with_gradient = with_gradient};
 }
 
 py::tuple sums(const BoundDataset& bound, const py::tuple& description, py::handle model,
                bool with_gradient, int kind, bool single, int threads) {
   const Dataset& data = bound.view;
-  const Task task = task_of(description, data);
+  const Task task = task_of(description, data, with_gradient);
   const Index side = data.x.columns + 1;
   const auto* weights = read<double>(model, task.outputs * side);
   require(kind >= 0 && kind <= static_cast<int>(Curvature::kPairs), "unknown curvature");
@@ -58,7 +58,7 @@ py::array epoch(const BoundDataset& bound, const py::tuple& description, const B
                 double mean_weight, std::optional<std::uint64_t> seed, bool lazy, bool single,
                 int threads) {
   const Dataset& data = bound.view;
-  const Task task = task_of(description, data);
+  const Task task = task_of(description, data, true);
   const Index size = task.outputs * (data.x.columns + 1);
   require(!rates.empty() && batch > 0 && threads > 0, "an epoch needs a rate, a batch and a thread");
   const Shuffle shuffle = make_shuffle(data.rows, seed.value_or(0));

@@ -42,6 +42,19 @@ struct Selection {
   Index ahead;
 };
 
+inline constexpr Index kMostTileRows = 128;
+
+// Where the dot-product kernels find a tile's rows, and the rows to prefetch meanwhile. Both lists
+// are filled up to a multiple of four.
+template <class T>
+struct RowList {
+  const void* now[kMostTileRows];
+  const void* later[kMostTileRows];
+  const T* centre;  // still to be subtracted
+  bool is_double;
+  bool single_sweep;  // no gradient follows, so the scores do all the prefetching
+};
+
 // A few rows on their way through the stages of a step. Every buffer is padded to whole vectors,
 // and those with a line per output hold it at `output * pitch`.
 template <class T>
@@ -52,7 +65,8 @@ struct Tile {
   Index stride;  // between rows of x
   Index pitch;
   bool labelled;  // `target` is one line of class codes
-  T* x;
+  RowList<T>* list;
+  T* x;  // packed rows; null if the list points into X itself
   T* scratch;
   T* target;
   T* weight;  // zero past `rows`

@@ -2,56 +2,10 @@
 #pragma once
 
 #include "core/kernel_table.hpp"
+#include "kernels/dots.hpp"
 #include "kernels/product.hpp"
 
 namespace thalweg::THALWEG_TARGET {
-
-template <Index Rows, class T>
-THALWEG_INLINE Vec<T> fold_rows(const Vec<T>* dots) {
-  if constexpr (Rows == 1) {
-    return dots[0];
-  } else {
-    return pair_sums(fold_rows<Rows / 2>(dots), fold_rows<Rows / 2>(dots + Rows / 2));
-  }
-}
-
-// The dot products of `Rows` rows with `weights`, each still spread over lanes / Rows lanes.
-template <Index Rows, class T>
-THALWEG_INLINE Vec<T> dot_rows(const Tile<T>& tile, Index first, const T* weights) {
-  if constexpr (Rows > 4) {
-    const Index middle = first + Rows / 2;
-    return pair_sums(dot_rows<Rows / 2>(tile, first, weights),
-                     middle < tile.rows ? dot_rows<Rows / 2>(tile, middle, weights) : Vec<T>(0));
-  } else {
-    Vec<T> dots[Rows];
-    unrolled<Rows>([&](Index i) { dots[i] = Vec<T>(0); });
-    const T* x = tile.x + first * tile.stride;
-    const auto accumulate = [&]<Index Count>() {
-      for (Index j = 0; j < tile.columns; j += kLanes<T>) {
-        const Vec<T> w = load(weights + j);
-        unrolled<Count>([&](Index i) { dots[i] = fma(load(x + i * tile.stride + j), w, dots[i]); });
-      }
-    };
-    if (tile.rows == 1) {
-      accumulate.template operator()<1>();
-    } else {
-      accumulate.template operator()<Rows>();
-    }
-    return fold_rows<Rows>(dots);
-  }
-}
-
-template <class T>
-THALWEG_FLATTEN void scores_by_dots(const Tile<T> tile, const T* model, Index step) {
-  for (Index output = 0; output < tile.outputs; ++output) {
-    const T* weights = model + output * step;
-    const Vec<T> intercept(weights[tile.columns]);
-    for (Index row = 0; row < tile.rows; row += kLanes<T>) {
-      store(tile.score + output * tile.pitch + row,
-            dot_rows<kLanes<T>>(tile, row, weights) + intercept);
-    }
-  }
-}
 
 // Transposes x into the scratch buffer, a slab of columns at a time, and multiplies.
 template <class T>
@@ -81,20 +35,27 @@ THALWEG_FLATTEN void scores_by_product(const Tile<T> tile, const T* model, Index
 
 template <class T>
 void scores(const Tile<T>& tile, const T* model, Index step) {
-  if (tile.outputs > 3 && tile.rows >= kLanes<T>) {
+  if (tile.x != nullptr && tile.outputs > 3 && tile.rows >= kLanes<T>) {
     scores_by_product(tile, model, step);
-  } else {
-    scores_by_dots(tile, model, step);
+    return;
+  }
+  const auto dots = tile.list->is_double ? scores_by_dots<T, T> : scores_by_dots<float, T>;
+  for (Index output = 0; output < tile.outputs; ++output) {
+    dots(tile, model + output * step, tile.score + output * tile.pitch);
   }
 }
 
 template <class T>
 THALWEG_FLATTEN void gradient(const Tile<T>& tile, const T* slope, Index outputs, T* sums,
                               Index step, bool add) {
-  multiply<T>({slope, tile.pitch, 1, tile.x, tile.stride, sums, step, tile.rows, add}, outputs,
-              vectors_in<T>(tile.columns));
+  if (tile.x != nullptr) {
+    multiply<T>({slope, tile.pitch, 1, tile.x, tile.stride, sums, step, tile.rows, add}, outputs,
+                vectors_in<T>(tile.columns));
+  }
+  const auto by_rows = tile.list->is_double ? gradient_by_rows<T, T> : gradient_by_rows<float, T>;
   for (Index output = 0; output < outputs; ++output) {
     const T* line = slope + output * tile.pitch;
+    if (tile.x == nullptr) by_rows(tile, line, sums + output * step, add);
     Vec<T> total = load(line);
     for (Index row = kLanes<T>; row < tile.rows; row += kLanes<T>) total += load(line + row);
     T& intercept = sums[output * step + tile.columns];
@@ -131,24 +92,31 @@ THALWEG_FLATTEN void gram(const Tile<T>& view, const T* curvature, T* sums, Inde
   }
 }
 
-template <class T>
-THALWEG_FLATTEN void moments(const Tile<T>& view, T* lines, Index step) {
-  const Tile<T> tile = view;
-  for (Index j = 0; j < tile.columns; j += kLanes<T>) {
-    Vec<T> sum(0);
-    Vec<T> squares(0);
-    Vec<T> reach = load(lines + 2 * step + j);
-    for (Index row = 0; row < tile.rows; ++row) {
-      const Vec<T> x = load(tile.x + row * tile.stride + j);
-      const Vec<T> weighted = x * Vec<T>(tile.weight[row]);
-      sum += weighted;
-      squares = fma(weighted, x, squares);
-      reach = max(reach, abs(x));
-    }
-    store(lines + j, load(lines + j) + sum);
-    store(lines + step + j, load(lines + step + j) + squares);
-    store(lines + 2 * step + j, reach);
+template <class Source, class T>
+THALWEG_FLATTEN void moments_of(const Tile<T> tile, T* lines, Index step) {
+  for (Index first = 0; first < tile.rows; first += 4) {
+    Vec<T> weights[4];
+    unrolled<4>([&](Index i) { weights[i] = Vec<T>(first + i < tile.rows ? tile.weight[first + i] : 0); });
+    sweep_rows<4, 4, Source>(*tile.list, first, tile.columns, 0, [&](Index j, const Vec<T>(&x)[4]) {
+      Vec<T> sum(0);
+      Vec<T> squares(0);
+      Vec<T> reach(0);
+      unrolled<4>([&](Index i) {
+        const Vec<T> weighted = x[i] * weights[i];
+        sum += weighted;
+        squares = fma(weighted, x[i], squares);
+        reach = max(reach, abs(x[i]));
+      });
+      store(lines + j, load(lines + j) + sum);
+      store(lines + step + j, load(lines + step + j) + squares);
+      store(lines + 2 * step + j, max(load(lines + 2 * step + j), reach));
+    });
   }
+}
+
+template <class T>
+void moments(const Tile<T>& tile, T* lines, Index step) {
+  (tile.list->is_double ? moments_of<T, T> : moments_of<float, T>)(tile, lines, step);
 }
 
 template <class T>

@@ -1,5 +1,5 @@
-// Gathers rows into a tile: centred, padded and in the working precision. This is the one place
-// where dense X is read, and where later rows are prefetched.
+// Gathers rows into a tile, centred, padded and in the working precision, or only lists where they
+// are. Later rows are prefetched meanwhile.
 #pragma once
 
 #include "core/kernel_table.hpp"
@@ -89,6 +89,22 @@ THALWEG_FLATTEN void pack_sparse(const Features& x, const Selection rows, const 
 }
 
 template <class T>
+void list_rows(const Features& x, const Selection rows, RowList<T>& list) {
+  const auto* values = static_cast<const char*>(x.values);
+  const Index item = x.is_double ? sizeof(double) : sizeof(float);
+  const Index step = x.row_step * item;
+  const Index last = (x.columns - 1) * item;
+  Index row = 0;
+  for (; row < rows.count; ++row) {
+    const char* later = values + rows.ids[row + rows.ahead] * step;
+    prefetch(later + last);
+    list.now[row] = values + rows.ids[row] * step;
+    list.later[row] = later;
+  }
+  for (; row % 4 != 0; ++row) list.now[row] = list.later[row] = list.now[0];
+}
+
+template <class T>
 void pack(const Features& x, const Selection& rows, const T* centre, const Tile<T>& tile) {
   const auto from = [&]<class Source>(Source /*tag*/) {
     if (x.column_step == 1) {
@@ -97,7 +113,9 @@ void pack(const Features& x, const Selection& rows, const T* centre, const Tile<
       pack_strided<T, Source>(x, rows, centre, tile);
     }
   };
-  if (x.starts != nullptr) {
+  if (tile.x == nullptr) {
+    list_rows(x, rows, *tile.list);
+  } else if (x.starts != nullptr) {
     pack_sparse(x, rows, centre, tile);
   } else if (x.is_double) {
     from(T{});  // callers never ask for double data in single precision

@@ -158,6 +158,8 @@ THALWEG_INLINE void prefetch(const void* address) {
   _mm_prefetch(static_cast<const char*>(address), _MM_HINT_T0);
 #else
   __builtin_prefetch(address);
+  // Without this, GCC takes a lambda that only prefetches to have no effect, and deletes it.
+  asm volatile("");
 #endif
 }
 

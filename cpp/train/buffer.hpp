@@ -1,6 +1,7 @@
 // Zeroed memory that starts on a cache line and shares no line with anything else.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
@@ -19,7 +20,7 @@ inline Index divide_up(Index count, Index unit) { return (count + unit - 1) / un
 
 template <class T>
 Index whole_lines(Index count) {
-  return round_up(count, kCacheLine / static_cast<Index>(sizeof(T)));
+  return round_up(count, std::max<Index>(kCacheLine / static_cast<Index>(sizeof(T)), 1));
 }
 
 template <class T>

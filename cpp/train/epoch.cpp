@@ -13,6 +13,31 @@ namespace {
 
 using namespace std::chrono_literals;
 
+// Tells when meetings cost more than the other threads save: when threads must take turns on a
+// core, or when batches are small and the cores far apart.
+class TeamVerdict {
+ public:
+  void before_meeting(Index step) {
+    if (step % kEvery == 0) entered_ = Stopwatch::now();
+  }
+
+  // `stall` is the part of the meeting beyond a short spin.
+  bool faster_alone(Index step, Stopwatch::duration stall, int team) {
+    if (step % kEvery != 0 && stall == 0s) return false;
+    const auto now = Stopwatch::now();
+    meeting_ += stall;
+    if (step % kEvery == 0 && stall == 0s) meeting_ += kEvery * std::min<Stopwatch::duration>(now - entered_, 2us);
+    const auto elapsed = now - start_;
+    return meeting_ > 2ms && (elapsed - meeting_) * team < elapsed * 0.9;
+  }
+
+ private:
+  static constexpr Index kEvery = 31;
+  Stopwatch::time_point start_ = Stopwatch::now();
+  Stopwatch::time_point entered_;
+  Stopwatch::duration meeting_{};
+};
+
 template <class Stages>
 class Epoch {
   using T = Stages::Number;
@@ -49,13 +74,12 @@ class Epoch {
  private:
   struct alignas(2 * kCacheLine) Signal {
     std::atomic<Index> published{0};
-    std::atomic<Index> last_step{-1};  // set by the caller, to go on alone after that step
     std::atomic<bool> left{false};
   };
 
   [[nodiscard]] Index count_chunks() const {
     // Each chunk costs a pass over the gradient, and a meeting costs some hundred cycles.
-    const Index overhead = shape_.size * Index{sizeof(T)} / 2 + 250;
+    const Index overhead = shape_.size * Index{sizeof(T)} / 2 + 150;
     const Index worth = descent_.batch * row_cost_ / overhead;
     if (worth < 2 || descent_.batch < 8) return 1;
     const auto chunks = static_cast<std::uint64_t>(std::sqrt(static_cast<double>(worth) / 2));
@@ -64,7 +88,7 @@ class Epoch {
 
   // Two sets, since a thread may start a step while another still reads the last one's.
   [[nodiscard]] T* partial(Index step, Index chunk) const {
-    return partials_.data() + ((chunks_ == 1 ? 0 : step % 2) * chunks_ + chunk) * shape_.size;
+    return partials_.data() + ((chunks_ == 1 ? 0 : step % 2) * chunks_ + chunk) * partial_step_;
   }
 
   [[nodiscard]] Index rows_in(Index step, Index chunk) const {
@@ -83,8 +107,8 @@ class Epoch {
                      stages.ahead());
     const Buffer<T> total(chunks_ > 1 ? shape_.size : 0);
     const Parameters<T> parameters = replica.parameters();
-    const auto start = Stopwatch::now();
-    Stopwatch::duration stalled{};
+    TeamVerdict verdict;
+    bool judging = team > 1 && member.index() == 0;
     bool loaded = false;
     Step<double> scalars{};
 
@@ -106,26 +130,26 @@ class Epoch {
           member.spend(stages.capacity() * (row_cost_ + 32));
         }
       }
+      Stopwatch::duration stall{};
       if (team > 1) {
         signals_[member.index()].published.store(step + 1, std::memory_order_release);
-        // Rows do not depend on the model, so loading the next ones hides the meeting.
+        // Rows do not depend on the model, so loading the next ones hides some of the meeting.
         const Index next = std::min(stages.capacity(), rows_in(step + 1, first_chunk));
         loaded = next > 0;
         if (loaded) stages.load(stream.take(next));
-        const auto lost = meet(member, team, step);
-        stalled += lost;
-        // Threads that take turns on a core are far slower than one alone.
-        if (member.index() == 0 && lost > 0s && stalled > 4ms &&
-            2 * stalled > Stopwatch::now() - start && signals_[0].last_step < 0) {
-          signals_[0].last_step = step + 1;
-        }
+        if (judging) verdict.before_meeting(step);
+        stall = meet(member, team, step);
       }
       T* gradient = add_partials(step, total.data());
+      if (judging && verdict.faster_alone(step, stall, team)) {
+        last_step_ = step + 1;
+        judging = false;
+      }
       stages.finish(gradient);
       if (!task_.fits_intercept) shape_.clear_intercepts(gradient);
       rule_.penalised_update(parameters, gradient, penalty_.view, scalars);
       member.spend(shape_.size);
-      if (team > 1 && signals_[0].last_step.load(std::memory_order_relaxed) == step) {
+      if (team > 1 && last_step_.load(std::memory_order_relaxed) == step) {
         signals_[member.index()].left = true;
         return step + 1;
       }
@@ -163,10 +187,15 @@ class Epoch {
   Index steps_ = divide_up(data_.rows, descent_.batch);
   Index chunks_ = count_chunks();
   Index chunk_rows_ = divide_up(descent_.batch, chunks_);
-  Index loss_step_ = 2 * whole_lines<double>(task_.outputs);
+  // A page apart, or one core's hardware prefetcher would keep stealing what another is writing.
+  static constexpr Index kPage = 4096;
+  Index loss_step_ = whole_lines<double>(task_.outputs) + kPage / Index{sizeof(double)};
+  Index partial_step_ = shape_.size + (kPage + kCacheLine) / Index{sizeof(T)};
   Buffer<double> losses_{chunks_ * loss_step_};
-  Buffer<T> partials_{(chunks_ == 1 ? 1 : 2 * chunks_) * shape_.size};
+  Buffer<T> partials_{(chunks_ == 1 ? 1 : 2 * chunks_) * partial_step_};
   std::vector<Signal> signals_;
+  // Set by the caller, to go on alone after that step.
+  alignas(2 * kCacheLine) std::atomic<Index> last_step_{-1};
 };
 
 }  // namespace

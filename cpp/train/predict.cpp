@@ -70,13 +70,13 @@ void write_answer(Tile<T> tile, Answer answer, Index position, void* out) {
 }
 
 // Sends every row through `body(stages, position)`.
-template <class Stages, class Body>
-void for_all_rows(const Dataset& data, const Task& task, int threads, const Body& body) {
+template <class Stages, class Body, class... Options>
+void for_all_rows(const Dataset& data, const Task& task, int threads, const Body& body, Options... options) {
   const Index row_cost = Stages::row_cost(data, task);
   const Chunks chunks(data, row_cost, 0);
   PerThread<Stages> workspaces(threads);
   parallel_for(chunks.count(), threads, [&](Index chunk, Member& member) {
-    Stages& stages = workspaces.get(member, [&] { return Stages(data, task, data.rows); });
+    Stages& stages = workspaces.get(member, [&] { return Stages(data, task, data.rows, options...); });
     for_each_tile(stages, data, chunks.start(chunk), chunks.start(chunk + 1), row_cost, member,
                   [&](Index position) { body(stages, position); });
   });
@@ -136,7 +136,7 @@ void copy_rows(const Features& x, int threads, void* out) {
       for (Index row = 0; row < tile.rows; ++row) {
         std::copy_n(tile.x + row * tile.stride, x.columns, rows + (position + row) * x.columns);
       }
-    });
+    }, Packing::kAlways);
   };
   if (x.is_double) {
     copy(static_cast<double*>(out));

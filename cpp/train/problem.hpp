@@ -28,6 +28,7 @@ struct Task {
   const double* target_shift = nullptr;
   const double* target_gain = nullptr;
   bool fits_intercept = true;
+  bool with_gradient = false;
 };
 
 class ModelShape {

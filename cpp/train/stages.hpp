@@ -40,7 +40,8 @@ class TileStages {
              .stride = stride,
              .pitch = pitch,
              .labelled = data.y.type == TargetType::kLabel8 || data.y.type == TargetType::kLabel32,
-             .x = carve(x_rows * stride),
+             .list = nullptr,
+             .x = stride > 0 ? carve(x_rows * stride) : nullptr,
              .scratch = carve(scratch),
              .target = carve(lines),
              .weight = carve(pitch),
@@ -63,6 +64,12 @@ class TileStages {
   Tile<T> tile_{};
 };
 
+enum class Packing : std::uint8_t {
+  kIfFaster,
+  kAlways,
+  kDeep,  // many rows for a matrix product, even if they leave the first cache
+};
+
 template <class T>
 class DenseStages : public TileStages<T> {
  public:
@@ -76,17 +83,30 @@ class DenseStages : public TileStages<T> {
     return lines * (4 + task.outputs) + 3 * task.outputs + 3;
   }
 
-  // `most` bounds the rows of a tile. A matrix product wants them `deep`, even if that leaves L1.
-  DenseStages(const Dataset& data, const Task& task, Index most, bool deep = false)
-      : TileStages<T>(data, task, std::min(most, tile_rows(data, task, deep)), stride_of(data)),
+  // `most` bounds the rows of a tile.
+  DenseStages(const Dataset& data, const Task& task, Index most, Packing packing = Packing::kIfFaster)
+      : TileStages<T>(data, task, std::min(most, tile_rows(data, task, packing)),
+                      packs(data, task, packing) ? stride_of(data) : 0),
         step_(shape_of(data, task).output_step),
-        centre_(data.x.columns) {
+        centre_(2 * step_),
+        list_(1) {
     if (task.centre != nullptr) std::copy_n(task.centre, data.x.columns, centre_.data());
+    Tile<T>& tile = this->tile_;
+    RowList<T>& list = *(tile.list = list_.data());
+    const bool packed = tile.x != nullptr;
+    list.centre = centre_.data() + (packed ? step_ : 0);  // packed rows are centred already
+    list.single_sweep = !task.with_gradient;
+    list.is_double = packed ? std::is_same_v<T, double> : data.x.is_double;
+    for (Index row = 0; packed && row < round_up(this->capacity_, 4); ++row) {
+      list.now[row] = list.later[row] = tile.x + row * tile.stride;
+    }
   }
 
+  // How many rows ahead to prefetch.
   [[nodiscard]] Index ahead() const {
     if (this->data_.sparse() || this->data_.x.column_step != 1) return 64;
-    return std::clamp<Index>(8192 / row_bytes(this->data_), 2, 48);
+    const Index rows = std::clamp<Index>(4096 / row_bytes(this->data_), 0, 48);
+    return this->tile_.x == nullptr ? this->capacity_ + rows : std::max<Index>(2 * rows, 2);
   }
 
   void load(const Selection& rows) {
@@ -108,24 +128,30 @@ class DenseStages : public TileStages<T> {
     return whole_lines<T>(data.x.columns) * Index{sizeof(T)};
   }
 
+  static bool packs(const Dataset& data, const Task& task, Packing packing) {
+    return packing != Packing::kIfFaster || data.sparse() || data.x.column_step != 1 ||
+           task.outputs > 3;
+  }
+
   // An odd number of cache lines, so that a column does not fall into a few cache sets.
   static Index stride_of(const Dataset& data) {
     const Index lines = row_bytes(data) / kCacheLine;
     return (lines < 4 ? lines : lines | 1) * kCacheLine / Index{sizeof(T)};
   }
 
-  static Index tile_rows(const Dataset& data, const Task& task, bool deep) {
+  static Index tile_rows(const Dataset& data, const Task& task, Packing packing) {
     constexpr Index kPerLine = kCacheLine / sizeof(T);
     const Index bytes = row_bytes(data);
-    Index rows = std::clamp<Index>(8192 / bytes, 4, 64);
+    Index rows = std::clamp<Index>(4096 / bytes, 4, 64);
     if (data.x.column_step != 1) rows = std::max(rows, std::min(kPerLine, (1 << 22) / bytes));
     if (task.outputs > 3) rows = std::clamp<Index>((1 << 22) / bytes, 4, 4 * kPerLine);
-    if (deep) rows = bytes < 512 ? 64 : 128;
+    if (packing == Packing::kDeep) rows = bytes < 512 ? 64 : kMostTileRows;
     return static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(rows)));
   }
 
   Index step_;
   Buffer<T> centre_;
+  Buffer<RowList<T>> list_;
 };
 
 // Centring is folded into the intercept and the gradient, so that rows stay sparse.

@@ -99,7 +99,7 @@ void sum_with(const Dataset& data, const Task& task, const double* outer_model, 
   const Buffer<T> model = shape.import<T>(outer_model);
   const Hessians<T> hessians(data, task, curvature);
   const Index row_cost = Stages::row_cost(data, task);
-  const Index gradient_size = sums.gradient != nullptr ? shape.size : 0;
+  const Index gradient_size = task.with_gradient ? shape.size : 0;
   const Chunks chunks(data, row_cost + hessians.size() * Index{sizeof(T)} / 256,
                       gradient_size + hessians.size());
   const Index parts =
@@ -116,7 +116,7 @@ void sum_with(const Dataset& data, const Task& task, const double* outer_model, 
     const Index part = job / chunks.count();
     Stages& stages = workspaces.get(member, [&] {
       if constexpr (WithHessian) {
-        return Stages(data, task, data.rows, true);
+        return Stages(data, task, data.rows, Packing::kDeep);
       } else {
         Stages made(data, task, data.rows);
         made.prepare(model.data());
@@ -177,7 +177,7 @@ double measure_columns(const Dataset& source, int threads, double* lines) {
   const Index columns = data.x.columns;
   const Index step = whole_lines<double>(columns);
   Task task;
-  Stages origin(data, task, 1);
+  Stages origin(data, task, 1, Packing::kAlways);
   origin.load(RowStream(data, nullptr, Runs::between(0, 1), 1).take(1));
   task.centre = origin.tile().x;
 

@@ -12,6 +12,7 @@ from . import _checks, _labels
 from ._estimator import Answer, LinearModel
 from ._inputs import as_labels
 from ._loss_table import LOSSES, SOFTMAX, Loss
+from ._machine import thread_count
 from ._penalties import DEFAULT_L1_RATIO, elastic_net
 from ._types import Array
 
@@ -31,7 +32,7 @@ class _Classifier(ClassifierMixin, LinearModel):  # type: ignore[misc]
         return "log_loss"
 
     def _learn_targets(self, y: Any, weights: Array | None, rows: int) -> Array:
-        classes, codes = _labels.encode(as_labels(y, rows))
+        classes, codes = _labels.encode(as_labels(y, rows), thread_count(self.n_jobs))
         if weights is not None and not weights.all():
             classes, codes = _labels.drop_weightless_classes(classes, codes, weights)
         self._learn_classes(classes)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _checks
+from . import _checks, _core
 from ._inputs import refuse_non_finite
 from ._types import Array
 
@@ -18,10 +18,10 @@ def _code_type(classes: int) -> type:
     return np.uint8 if classes <= 256 else np.int32
 
 
-def encode(labels: Array) -> tuple[Array, Array]:
+def encode(labels: Array, threads: int = 1) -> tuple[Array, Array]:
     """Return the sorted classes, and each row's position among them."""
     if labels.dtype.kind in "biuf":
-        return _encode_numbers(labels)
+        return _encode_numbers(labels, threads)
     if labels.dtype.kind == "c":
         raise ValueError("Complex data not supported in y")
     if labels.dtype.kind in "mM" and np.isnat(labels).any():
@@ -31,41 +31,26 @@ def encode(labels: Array) -> tuple[Array, Array]:
     if labels.dtype.kind in "OT" and not all(isinstance(label, str) for label in distinct):
         odd = next(label for label in distinct if not isinstance(label, str))
         if all(isinstance(label, Real | np.bool_) for label in distinct):
-            return _encode_numbers(np.array(listed))
+            return _encode_numbers(np.array(listed), threads)
         raise ValueError(f"Unknown label type: y has missing values or mixed types, such as {odd!r}")
     positions = {label: code for code, label in enumerate(sorted(distinct))}
     codes = np.fromiter(map(positions.__getitem__, listed), _code_type(len(positions)), len(listed))
     return np.array(list(positions), labels.dtype), codes
 
 
-def _encode_numbers(labels: Array) -> tuple[Array, Array]:
-    low, high = labels.min(), labels.max()
-    if not (np.isfinite(low) and np.isfinite(high)):
+def _encode_numbers(labels: Array, threads: int) -> tuple[Array, Array]:
+    readable = labels.view(np.int8) if labels.dtype.kind == "b" else labels
+    if readable.dtype.kind == "u" or readable.itemsize == 2:
+        readable = readable.astype(np.float32)
+    found, codes = _core.small_labels(np.ascontiguousarray(readable), threads)
+    if found:
+        return np.array(found, labels.dtype), codes
+    classes, inverse = np.unique(labels, return_inverse=True)
+    if labels.dtype.kind == "f":
         refuse_non_finite("y", labels)
-    is_high = labels == high
-    if low == high:
-        classes, codes = labels[:1].copy(), np.zeros(len(labels), np.uint8)
-    elif (labels.dtype.kind != "f" and int(high) - int(low) == 1) or np.count_nonzero(
-        is_high
-    ) + np.count_nonzero(labels == low) == len(labels):
-        classes, codes = np.array([low, high], labels.dtype), is_high.view(np.uint8)
-    elif -(2**15) < int(low) < int(high) < 2**15 and _whole(labels):
-        offsets = labels.astype(np.intp, copy=False)
-        offsets = offsets - int(low) if low else offsets
-        present = np.flatnonzero(np.bincount(offsets))
-        table: Array = np.zeros(present[-1] + 1, _code_type(len(present)))
-        table[present] = np.arange(len(present))
-        classes, codes = (present + int(low)).astype(labels.dtype), table.take(offsets)
-    else:
-        classes, inverse = np.unique(labels, return_inverse=True)
-        codes = inverse.astype(_code_type(len(classes)))
-    if not _whole(classes):
-        raise ValueError("Unknown label type: continuous. y must hold classes, not a regression target")
-    return classes, codes
-
-
-def _whole(values: Array) -> bool:
-    return values.dtype.kind != "f" or bool((values == np.rint(values)).all())
+        if (classes != np.rint(classes)).any():
+            raise ValueError("Unknown label type: continuous. y must hold classes, not a regression target")
+    return classes, inverse.astype(_code_type(len(classes)))
 
 
 def encode_as(labels: Array, classes: Array) -> Array:

@@ -62,7 +62,7 @@ class _Fit:
             rows = rows.in_row_order()
         self.rows, self.objective, self.start = rows, objective.on(rows), start
         self.tol, self.monitor, self.complaint = tol, monitor, ""
-        self.glimpse = self.objective.on(rows.sample(1024))
+        self.glimpse = self.objective.on(rows.sample(int(min(max(2**15 / (rows.entries_per_row + 1), 32), 1024))))
         self.rough_start_value = self.glimpse.at(np.zeros_like(start), gradient=False).value
         gradient_size = math.sqrt(max(self.rough_start_value / len(start), 1e-12) * objective.curvature.max())
         if not math.isfinite(gradient_size):

@@ -86,20 +86,36 @@ BoundDataset select_rows(const BoundDataset& data, const py::object& rows,
   return {view, py::make_tuple(data.owners, rows, weights)};
 }
 
-py::tuple moments(const BoundDataset& data, int threads) {
+py::array moments(const BoundDataset& data, int threads) {
   auto lines = zeros({3, data.view.x.columns});
   double* to = lines.mutable_data();
-  double weight = 0;
   {
     const ReleaseInterpreter release;
-    weight = measure_columns(data.view, threads, to);
+    measure_columns(data.view, threads, to);
   }
-  return py::make_tuple(weight, lines);
+  return lines;
+}
+
+// The same rows over only the columns that they use. Returns those columns and their largest
+// magnitudes too, each followed by the intercept's. `slots` is scratch, an entry for each column.
+py::tuple compacted(const BoundDataset& data, py::handle slots) {
+  const Features& x = data.view.x;
+  require(data.view.sparse(), "X must be sparse");
+  const py::dtype type = x.wide_indices ? py::dtype::of<std::int64_t>() : py::dtype::of<std::int32_t>();
+  py::array indices(type, std::vector<py::ssize_t>{x.entries});
+  UsedColumns used = renumber_columns(data.view, write<std::uint32_t>(slots, x.columns), indices.mutable_data());
+  BoundDataset small{data.view, py::make_tuple(data.owners, indices)};
+  small.view.x.indices = indices.data();
+  small.view.x.columns = std::ssize(used.columns);
+  used.columns.push_back(x.columns);
+  used.reach.push_back(1);
+  return py::make_tuple(small, py::array_t<Index>(std::ssize(used.columns), used.columns.data()),
+                        py::array_t<double>(std::ssize(used.reach), used.reach.data()));
 }
 
 py::array entry_sums(const BoundDataset& data, int threads) {
   require(data.view.sparse(), "X must be sparse");
-  py::array_t<double> lines({Index{2}, data.view.x.columns});
+  py::array_t<double> lines({Index{3}, data.view.x.columns});  // the last is for the caller
   double* to = lines.mutable_data();
   {
     const ReleaseInterpreter release;
@@ -176,6 +192,7 @@ void bind_dataset(py::module_& module) {
       .def(py::init(&make_dataset))
       .def("select", &select_rows)
       .def("moments", &moments)
+      .def("compacted", &compacted)
       .def("entry_sums", &entry_sums)
       .def("row_hashes", &row_hashes);
   module.def("in_row_order", &in_row_order);

@@ -27,7 +27,7 @@ Task task_of(const py::tuple& source, const Dataset& data, bool with_gradient) {
 }
 
 py::tuple sums(const BoundDataset& bound, const py::tuple& description, py::handle model,
-               bool with_gradient, int kind, bool single, int threads) {
+               bool with_gradient, int kind, bool single, double factor, int threads) {
   const Dataset& data = bound.view;
   const Task task = task_of(description, data, with_gradient);
   const Index side = data.x.columns + 1;
@@ -37,7 +37,7 @@ py::tuple sums(const BoundDataset& bound, const py::tuple& description, py::hand
   auto loss = zeros({task.outputs});
   py::array_t<double> gradient({with_gradient ? task.outputs : 0, side});
   auto hessian = zeros({curvature_blocks(curvature, task.outputs), side, side});
-  const Sums results{loss.mutable_data(), with_gradient ? gradient.mutable_data() : nullptr,
+  const Sums results{factor, loss.mutable_data(), with_gradient ? gradient.mutable_data() : nullptr,
                      hessian.mutable_data()};
   {
     const ReleaseInterpreter release;

@@ -1,6 +1,8 @@
 // Plain walks over the entries of X, for work that is not worth a kernel.
 #pragma once
 
+#include <vector>
+
 #include "train/problem.hpp"
 
 namespace thalweg {
@@ -29,6 +31,15 @@ void for_each_entry(const Features& x, Index row, const Body& body) {
 
 // Throws unless every start and index of a CSR matrix is in bounds.
 void check_sparse_bounds(const Features& x, int threads);
+
+struct UsedColumns {
+  std::vector<Index> columns;
+  std::vector<double> reach;  // the largest magnitudes, and NaN where there is one
+};
+
+// Numbers the columns of a CSR dataset in the order that its rows meet them, and writes the new
+// `indices`. `slots` has an entry for each column, and may hold anything.
+UsedColumns renumber_columns(const Dataset& data, std::uint32_t* slots, void* indices);
 
 // A hash of each row's non-zeros, the same for equal rows however they are stored.
 void hash_rows(const Features& x, std::uint64_t seed, int threads, std::uint64_t* hashes);

@@ -28,11 +28,19 @@ class TeamVerdict {
     meeting_ += stall;
     if (step % kEvery == 0 && stall == 0s) meeting_ += kEvery * std::min<Stopwatch::duration>(now - entered_, 2us);
     const auto elapsed = now - start_;
-    return meeting_ > 2ms && (elapsed - meeting_) * team < elapsed * 0.9;
+    const bool faster = meeting_ > 1ms && (elapsed - meeting_) * team < elapsed * 0.9;
+    if (faster && stall > 0s) crowded_until_ = (now + 20 * meeting_).time_since_epoch().count();
+    return faster;
+  }
+
+  // Finding out costs a time slice, which is too much to pay in every short epoch.
+  static bool cores_are_crowded() {
+    return Stopwatch::now().time_since_epoch().count() < crowded_until_;
   }
 
  private:
   static constexpr Index kEvery = 31;
+  static inline std::atomic<Stopwatch::rep> crowded_until_{0};
   Stopwatch::time_point start_ = Stopwatch::now();
   Stopwatch::time_point entered_;
   Stopwatch::duration meeting_{};
@@ -48,7 +56,7 @@ class Epoch {
 
   void run(int threads) {
     constexpr Index kLeastCycles = 400'000;  // to repay waking a thread
-    threads = data_.rows * row_cost_ < kLeastCycles ? 1 : static_cast<int>(std::min<Index>(threads, chunks_));
+    threads = data_.rows * row_cost_ < kLeastCycles || TeamVerdict::cores_are_crowded() ? 1 : static_cast<int>(std::min<Index>(threads, chunks_));
     signals_ = std::vector<Signal>(threads);
     std::unique_ptr<Replica<T>> result;
     run_together(threads, [&](Member& member) {

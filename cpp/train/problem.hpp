@@ -59,8 +59,8 @@ class ModelShape {
   }
 
   template <class T>
-  void write(const T* from, double* to) const {
-    visit([&](Index outer, Index inner) { to[outer] = from[inner]; });
+  void write(const T* from, double* to, double factor = 1) const {
+    visit([&](Index outer, Index inner) { to[outer] = factor * from[inner]; });
   }
 
   template <class T>

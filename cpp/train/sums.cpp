@@ -64,12 +64,12 @@ class Hessians {
     }
   }
 
-  void write(const std::vector<Buffer<T>>& chunks, double* to) const {
+  void write(const std::vector<Buffer<T>>& chunks, double factor, double* to) const {
     for (Index block = 0; block < blocks_; ++block, to += side_ * side_) {
       for (Index i = 0; i < side_; ++i) {
         for (const Buffer<T>& chunk : chunks) {
           const T* from = chunk.data() + (block * side_ + i) * step_;
-          for (Index j = 0; j <= i; ++j) to[i * side_ + j] += from[j];
+          for (Index j = 0; j <= i; ++j) to[i * side_ + j] += factor * from[j];
         }
       }
       constexpr Index kSlab = 16;
@@ -137,15 +137,15 @@ void sum_with(const Dataset& data, const Task& task, const double* outer_model, 
   });
 
   for (Index chunk = 0; chunk < chunks.count(); ++chunk) {
-    for (Index k = 0; k < task.outputs; ++k) sums.loss[k] += losses[chunk * loss_step + k];
+    for (Index k = 0; k < task.outputs; ++k) sums.loss[k] += sums.factor * losses[chunk * loss_step + k];
   }
   if (gradient_size > 0) {
     const Buffer<double> total = add_chunks(gradients, shape.size);
     if constexpr (std::is_same_v<Stages, SparseStages>) Stages(data, task, 1).finish(total.data());
     if (!task.fits_intercept) shape.clear_intercepts(total.data());
-    shape.write(total.data(), sums.gradient);
+    shape.write(total.data(), sums.gradient, sums.factor);
   }
-  if constexpr (WithHessian) hessians.write(curvatures, sums.hessian);
+  if constexpr (WithHessian) hessians.write(curvatures, sums.factor, sums.hessian);
 }
 
 }  // namespace
@@ -170,7 +170,7 @@ void sum_rows(const Dataset& data, const Task& task, const double* model, Curvat
 }
 
 // Distances are taken from the first row, since E[x²] - mean² fails for a large mean.
-double measure_columns(const Dataset& source, int threads, double* lines) {
+void measure_columns(const Dataset& source, int threads, double* lines) {
   using Stages = DenseStages<double>;
   Dataset data = source;
   data.y.type = TargetType::kNone;
@@ -213,7 +213,6 @@ double measure_columns(const Dataset& source, int threads, double* lines) {
     lines[j] = task.centre[j] + offset;
     lines[columns + j] = std::max(square - offset * offset, 1e-16 * square);
   }
-  return weight;
 }
 
 void measure_entries(const Dataset& source, int threads, double* lines) {

@@ -15,6 +15,7 @@ enum class Curvature : std::uint8_t {
 Index curvature_blocks(Curvature curvature, Index outputs);
 
 struct Sums {
+  double factor;     // on all of them
   double* loss;      // (outputs)
   double* gradient;  // (outputs, columns + 1), or null
   double* hessian;   // (blocks, columns + 1, columns + 1), or null
@@ -25,8 +26,8 @@ void sum_rows(const Dataset& data, const Task& task, const double* model, Curvat
               bool single, int threads, const Sums& sums);
 
 // Fills three lines of `columns` numbers: the weighted mean and variance, and the furthest distance
-// from the first row. Returns the total weight.
-double measure_columns(const Dataset& data, int threads, double* lines);
+// from the first row.
+void measure_columns(const Dataset& data, int threads, double* lines);
 
 // Fills two lines: the weighted sums and sums of squares of the stored entries.
 void measure_entries(const Dataset& data, int threads, double* lines);

@@ -1,7 +1,7 @@
 """Logistic regression and the classifier for any loss."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import log_expit, log_softmax, softmax
@@ -9,11 +9,12 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from . import _checks, _labels
-from ._estimator import Answer, LinearModel
+from ._estimator import Answer
 from ._inputs import as_labels
 from ._loss_table import LOSSES, SOFTMAX, Loss
 from ._machine import thread_count
 from ._penalties import DEFAULT_L1_RATIO, elastic_net
+from ._streaming import StreamingModel
 from ._types import Array
 
 _CLASSIFICATION_LOSSES = [name for name, loss in LOSSES.items() if loss.classifies]
@@ -25,7 +26,7 @@ def _has_probabilities(model: "_Classifier") -> bool:
     return True
 
 
-class _Classifier(ClassifierMixin, LinearModel):  # type: ignore[misc]
+class _Classifier(ClassifierMixin, StreamingModel):  # type: ignore[misc]
     classes_: Array
 
     def _loss_name(self) -> str:
@@ -51,16 +52,43 @@ class _Classifier(ClassifierMixin, LinearModel):  # type: ignore[misc]
     def _encode_targets(self, y: Any, rows: int) -> Array:
         return _labels.encode_as(as_labels(y, rows), self.classes_)
 
-    def _weigh(self, y: Array, weights: Array | None, basis: tuple[Array, Array | None]) -> Array | None:
+    def _weigh(self, y: Array, weights: Array | None, basis: tuple[Array, Array | None] | None) -> Array | None:
         if self.class_weight is None:
             return weights
-        factors = self._class_factors(np.bincount(*basis, len(self.classes_))).take(y)
+        totals = None if basis is None else np.bincount(*basis, len(self.classes_))
+        factors = self._class_factors(totals).take(y)
         return factors if weights is None else factors * weights
 
-    def _class_factors(self, totals: Array) -> Array:
+    def _class_factors(self, totals: Array | None) -> Array:
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":
+            if totals is None:
+                raise ValueError(
+                    "class_weight='balanced' needs all labels, which partial_fit never sees; pass a "
+                    "dict, such as one from sklearn.utils.class_weight.compute_class_weight"
+                )
             return _labels.balanced_weights(totals)
         return _labels.listed_weights(self.class_weight, self.classes_)
+
+    def _learn_dask_targets(self, blocks: Any, y: Any) -> Array | None:
+        classes, totals = blocks.class_totals()
+        self._learn_classes(classes)
+        return None if self.class_weight is None else self._class_factors(totals)
+
+    def _begin_targets(self, y: Any, rows: int, classes: Any) -> None:
+        if classes is None:
+            raise ValueError("classes must be passed on the first call to partial_fit")
+        self._learn_classes(_labels.encode(as_labels(classes, len(classes)))[0])
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from one more chunk of rows. If this raises, the model is as it was before.
+
+        The first call needs `classes`: every label that the stream will hold.
+        """
+        known = self.__dict__.get("classes_")
+        if classes is not None and known is not None and set(known.tolist()) != set(np.ravel(classes).tolist()):
+            raise ValueError(f"classes={classes} is not the same as on the last call, {known}")
+        self._learn_chunk(X, y, sample_weight, classes)
+        return self
 
     def _loss(self) -> tuple[Loss, float, int]:
         name = _checks.choice("loss", self._loss_name(), _CLASSIFICATION_LOSSES)
@@ -76,17 +104,17 @@ class _Classifier(ClassifierMixin, LinearModel):  # type: ignore[misc]
                 coef = coef - coef.mean(axis=0)
         self.coef_, self.intercept_ = coef, intercept
 
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: Any) -> Any:
         """Return a score for each class, or with two classes the score of the second."""
-        return self._per_row(X, self._scores)
+        return self._per_row(X, "_scores")
 
     def _scores(self, X: Any) -> Array:
         scores = self._answer(X, Answer.SCORES)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any) -> Any:
         """Return the class with the highest score."""
-        return self._per_row(X, self._predict)
+        return self._per_row(X, "_predict")
 
     def _predict(self, X: Any) -> Array:
         codes = self._answer(X, Answer.CLASSES)
@@ -96,9 +124,9 @@ class _Classifier(ClassifierMixin, LinearModel):  # type: ignore[misc]
         return classes.take(codes)
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any) -> Any:
         """Return the probability of each class, in the order of `classes_`."""
-        return self._per_row(X, self._probabilities)
+        return self._per_row(X, "_probabilities")
 
     def _probabilities(self, X: Any) -> Array:
         if self._loss_name() == "log_loss":
@@ -107,9 +135,12 @@ class _Classifier(ClassifierMixin, LinearModel):  # type: ignore[misc]
         return probabilities
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
-    def predict_log_proba(self, X: Any) -> Array:
+    def predict_log_proba(self, X: Any) -> Any:
         """Return the logarithms of `predict_proba`, which stay finite where it rounds to zero."""
-        return self._per_row(X, lambda block: log_softmax(self._logits(block), axis=1))
+        return self._per_row(X, "_log_probabilities")
+
+    def _log_probabilities(self, X: Any) -> Any:
+        return log_softmax(self._logits(X), axis=1)
 
     def _logits(self, X: Any) -> Array:
         scores = self._answer(X, Answer.SCORES)

@@ -4,7 +4,7 @@ import contextlib
 import enum
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from . import _checks, _core
 from ._frame import Goal, measured_frame, plain_frame
 from ._holdout import split_weights
-from ._inputs import as_matrix, as_weights, core_source, refuse_non_finite
+from ._inputs import as_matrix, as_weights, core_source, is_dask, refuse_non_finite
 from ._loss_table import Loss
 from ._machine import require_memory, thread_count
 from ._objective import Objective
@@ -55,9 +55,16 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         """Return more targets of the kind already noted."""
         raise NotImplementedError
 
-    def _weigh(self, y: Array, weights: Array | None, basis: tuple[Array, Array | None]) -> Array | None:
-        """Apply class weights, where `basis` is the training targets and weights."""
+    def _weigh(self, y: Array, weights: Array | None, basis: tuple[Array, Array | None] | None) -> Array | None:
+        """Apply class weights, where `basis` is all the training targets and weights, if known."""
         return weights
+
+    def _learn_dask_targets(self, blocks: Any, y: Any) -> Array | None:
+        """Note what the targets are, and return the weight of each class, if any."""
+        raise NotImplementedError
+
+    def _after_fit(self, objective: Objective, outcome: Outcome) -> None:
+        raise NotImplementedError
 
     def _loss(self) -> tuple[Loss, float, int]:
         """The loss, its parameter and the number of outputs."""
@@ -120,7 +127,7 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
             raise ValueError("X_val and y_val must be given together")
         with self._transaction():
             previous = self._warm_model(settings)
-            rows, validation = self._local_rows(
+            rows, validation = (self._dask_rows if is_dask(X) else self._local_rows)(
                 settings, (X, y, sample_weight), (X_val, y_val, sample_weight_val)
             )
             outcome = self._solve(rows, validation, settings, previous, started)
@@ -170,6 +177,44 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
             rows.refuse_non_finite()
         return rows.reweighted(full * (1 - share)), validation
 
+    def _dask_rows(
+        self, settings: Settings, training: tuple[Any, Any, Any], given: tuple[Any, Any, Any]
+    ) -> tuple[Rows, Rows | None]:
+        from . import _dask
+
+        if settings.recipe.solver not in ("auto", "newton"):
+            raise ValueError(
+                f"solver={settings.recipe.solver!r} steps through rows in turn, which Dask cannot "
+                "do; use solver='auto' or 'newton', or feed the blocks to partial_fit"
+            )
+        if settings.early_stopping and given[0] is None:
+            raise ValueError("early_stopping on Dask data needs X_val and y_val")
+        self._features(_dask.stand_in(training[0]), reset=True)
+        blocks = _dask.Blocks(*training)
+        factors = self._learn_dask_targets(blocks, training[1])
+        if not self._loss()[0].smooth:
+            raise ValueError(f"the {self._loss()[0].name} loss has a kink, so it cannot be fitted on Dask")
+        # Dask already runs a block on each core.
+        threads = 1 if self.n_jobs is None else settings.threads
+        encode = self._bare()._encode_targets
+        rows = _dask.DaskRows(blocks, encode, factors, threads)
+        if given[0] is None:
+            return rows, None
+        if not is_dask(given[0]):
+            raise TypeError("X_val must be a Dask collection when X is one")
+        self._features(_dask.stand_in(given[0]), reset=False)
+        validation = _dask.DaskRows(_dask.Blocks(*given), encode, factors, threads)
+        validation.refuse_non_finite()
+        return rows, validation
+
+    def _bare(self, *kept: str) -> Self:
+        """A twin with the parameters and what is known of the columns and targets, but no weights."""
+        names = [*self._get_param_names(), "classes_", "_target_shape", "n_features_in_", "feature_names_in_", *kept]
+        twin = object.__new__(type(self))
+        twin.__dict__.update({name: self.__dict__[name] for name in names if name in self.__dict__})
+        twin.callback = None
+        return twin
+
     def _solve(
         self,
         rows: Rows,
@@ -186,7 +231,7 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         if recipe.solver == "newton" and not goal.loss.smooth:
             raise ValueError(f"solver='newton' needs a smooth loss, and {goal.loss.name} has a kink")
         if recipe.solver == "minibatch" or (recipe.solver == "auto" and not goal.loss.smooth):
-            recipe = recipe._replace(solver="adam")
+            recipe = recipe._replace(solver="nadam")
         full_batch = recipe.solver in ("auto", "newton")
         if full_batch:
             settings.refuse_minibatch_settings(f"solver={recipe.solver!r} uses all rows at once")
@@ -206,7 +251,7 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         with contextlib.closing(monitor):
             if not full_batch:
                 recipe = recipe._replace(seed=draw_seed(self.random_state))
-                tol = settings.tolerance(1e-3)
+                tol = settings.tolerance(2e-3)
                 outcome = fit_minibatch(objective, start, recipe, tol, settings.patience, monitor)
             elif recipe.solver == "auto" and goal.loss.name == "squared_error" and not (goal.l1 or patience):
                 outcome = fit_least_squares(objective, start, settings.tolerance(1e-7), monitor)
@@ -218,6 +263,7 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         self._keep(objective, model)
         self.n_iter_, self.converged_, self.solver_ = monitor.epochs, outcome.converged, outcome.solver
         self.history_ = {name: np.array(values) for name, values in monitor.history.items()}
+        self._after_fit(objective, outcome)
         return outcome
 
     def _start(self, objective: Objective, previous: tuple[Array, Array, Any] | None) -> Array:
@@ -238,8 +284,16 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         many = len(coef) > 3 and objective.loss.classifies
         self._centre = objective.frame.centre if many and objective.frame.single else None
 
-    def _per_row(self, X: Any, compute: Callable[[Any], Array]) -> Array:
-        return compute(X)
+    def _per_row(self, X: Any, method: str) -> Any:
+        """Call a method on X, or lazily on each block of a Dask collection."""
+        if type(X) is np.ndarray or not is_dask(X):
+            return getattr(self, method)(X)
+        from . import _dask
+
+        sample = getattr(self, method)(_dask.stand_in(X))
+        twin = self._bare("coef_", "intercept_", "_centre")
+        twin.n_jobs = self.n_jobs or 1
+        return _dask.map_rows(X, getattr(twin, method), sample)
 
     def _answer(self, X: Any, kind: Answer) -> Array:
         if not hasattr(self, "coef_"):
@@ -255,9 +309,6 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         if answer is None:
             raise ValueError("the scores overflow: X has values too large for this model")
         return answer
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "coef_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -45,6 +45,18 @@ class Frame(NamedTuple):
         parameters = goal.parameter * gain if goal.loss.name == "huber" else np.full(len(gain), goal.parameter)
         return Task(goal.loss.name, parameters, self.centre, self.target_shift, gain, goal.fits_intercept)
 
+    def strengths(self, goal: Goal, side: int) -> tuple[Array, Array | None]:
+        """The L2 and L1 strength on each entry of a model in these coordinates."""
+        power = 0 if goal.loss.name == "poisson" else 1
+
+        def on_weights(strength: float, order: int) -> Array:
+            array = np.empty((goal.outputs, side))
+            array[:] = (strength * self.target_size ** (order * power - goal.loss.degree))[:, None] if strength else 0
+            array[:, -1] = 0
+            return array
+
+        return on_weights(goal.l2, 2), on_weights(goal.l1, 1) if goal.l1 else None
+
     def weight_size(self, loss: Loss) -> Array:
         """What one unit of a weight is in the user's units."""
         return np.ones(len(self.target_size)) if loss.name == "poisson" else self.target_size

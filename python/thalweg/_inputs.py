@@ -18,6 +18,10 @@ from ._types import Array, Matrix
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 
+def is_dask(value: Any) -> bool:
+    return hasattr(type(value), "__dask_graph__")
+
+
 def _refuse_masked(name: str, value: Any) -> None:
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise ValueError(f"{name} has masked values; fill them or drop their rows")

@@ -55,11 +55,9 @@ def _encode_numbers(labels: Array, threads: int) -> tuple[Array, Array]:
 
 def encode_as(labels: Array, classes: Array) -> Array:
     """Return each row's position among classes that are already known."""
-    if labels.dtype.kind == classes.dtype.kind != "O" and len(labels) < 4096:
-        codes = classes.searchsorted(labels)
-        if not np.count_nonzero(classes.take(codes, mode="clip") != labels):
-            return codes.astype(_code_type(len(classes)))
     found, codes = encode(labels)
+    if found.tolist() == classes.tolist():
+        return codes
     known = {label: code for code, label in enumerate(classes.tolist())}
     unknown = [label for label in found.tolist() if label not in known]
     if unknown:

@@ -1,5 +1,6 @@
 """The statistics of columns that centring and scaling come from."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +15,14 @@ class Moments(NamedTuple):
     # Of the order of the largest distance between two values, and zero only for a constant column.
     reach: Array
 
-    def merged(self, other: "Moments") -> "Moments":
-        weight = self.weight + other.weight
-        share = other.weight / weight
-        gap = other.mean - self.mean
-        move = share * gap
-        variance = (self.weight / weight) * (self.variance + move * gap) + share * other.variance
-        reach = np.maximum(np.maximum(self.reach, other.reach), np.abs(gap))
-        return Moments(weight, self.mean + move, variance, reach)
+    @staticmethod
+    def pooled(parts: Sequence["Moments"]) -> "Moments":
+        weights, means, variances, reaches = (np.array(column) for column in zip(*parts, strict=True))
+        weight = float(weights.sum())
+        shares = (weights / weight)[:, None]
+        # Measured from one of them, so that the mean of a constant column stays exact.
+        offsets = means - means[np.argmax(weights)]
+        shift = (shares * offsets).sum(axis=0)
+        variance = (shares * (variances + (offsets - shift) ** 2)).sum(axis=0)
+        reach = np.maximum(reaches, np.abs(offsets)).max(axis=0)
+        return Moments(weight, means[np.argmax(weights)] + shift, variance, reach)

@@ -33,11 +33,8 @@ class Objective:
         self.task = frame.task(goal)
         self.single = frame.single
         self.shape = (goal.outputs, rows.columns + 1)
-        size, degree = frame.target_size, goal.loss.degree
-        power = 0 if goal.loss.name == "poisson" else 1
-        self._units = goal.unit * size**degree
-        self.l2 = self._on_weights(goal.l2 * size ** (2 * power - degree))
-        self.l1 = self._on_weights(goal.l1 * size ** (power - degree)) if goal.l1 else None
+        self._units = goal.unit * frame.target_size**goal.loss.degree
+        self.l2, self.l1 = frame.strengths(goal, self.shape[1])
         # By output, as a column.
         self.curvature = np.full((goal.outputs, 1), goal.loss.curvature)
         if goal.loss.name == "huber":
@@ -45,12 +42,6 @@ class Objective:
         if self.single:
             extremes = (self.l2[:, 0].max(), self.l2[:, 0].max() / self.curvature.min(), 1 / self.curvature.min())
             self.single = bool(max(extremes) < 1e10)
-
-    def _on_weights(self, strengths: Array) -> Array:
-        array = np.empty(self.shape)
-        array[:] = strengths[:, None]
-        array[:, -1] = 0
-        return array
 
     def on(self, rows: Rows) -> Self:
         other = copy.copy(self)

@@ -1,21 +1,22 @@
 """Linear regression, ridge and the regressor for any loss."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
 from . import _checks
-from ._estimator import Answer, LinearModel
+from ._estimator import Answer
 from ._inputs import as_targets, refuse_non_finite
 from ._loss_table import DEFAULT_EPSILON, DEFAULT_QUANTILE, LOSSES, Loss, loss_parameter
 from ._penalties import DEFAULT_L1_RATIO, elastic_net
+from ._streaming import StreamingModel
 from ._types import Array
 
 _REGRESSION_LOSSES = [name for name, loss in LOSSES.items() if not loss.classifies]
 
 
-class _Regressor(RegressorMixin, LinearModel):  # type: ignore[misc]
+class _Regressor(RegressorMixin, StreamingModel):  # type: ignore[misc]
     # Of one row's targets: empty for a vector y.
     _target_shape: tuple[int, ...] = ()
 
@@ -33,6 +34,19 @@ class _Regressor(RegressorMixin, LinearModel):  # type: ignore[misc]
             raise ValueError("the poisson loss needs targets y that are not negative")
         return targets
 
+    def _learn_dask_targets(self, blocks: Any, y: Any) -> Array | None:
+        self._target_shape = (len(y.columns),) if hasattr(y, "columns") else tuple(y.shape[1:] if hasattr(y, "shape") else np.shape(y)[1:])
+        return None
+
+    def _streams_exactly(self) -> bool:
+        squared = getattr(self, "loss", "squared_error") == "squared_error"
+        return squared and self.solver in ("auto", "newton") and not self._penalty(1.0)[1]
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from one more chunk of rows. If this raises, the model is as it was before."""
+        self._learn_chunk(X, y, sample_weight)
+        return self
+
     def _outputs(self) -> int:
         return self._target_shape[0] if self._target_shape else 1
 
@@ -49,9 +63,9 @@ class _Regressor(RegressorMixin, LinearModel):  # type: ignore[misc]
             raise ValueError("only the squared_error loss with no L1 penalty has a closed form")
         return l2 * weight
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any) -> Any:
         """Return the predicted targets, in float64."""
-        return self._per_row(X, self._predict)
+        return self._per_row(X, "_predict")
 
     def _predict(self, X: Any) -> Array:
         scores = self._answer(X, Answer.SCORES)

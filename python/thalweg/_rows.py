@@ -140,25 +140,25 @@ class LocalRows:
         """A hash of each row of X, whatever its weight."""
         return self._all.row_hashes(seed, self.threads)
 
-    def _measured(self, data: _core.Dataset) -> Moments:
-        mean, variance, reach = data.moments(self.threads)[1]
-        return Moments(self.weight, mean, variance, reach)
-
     def moments(self) -> Moments:
+        return Moments(self.weight, *self.moment_lines())
+
+    def moment_lines(self) -> Array:
+        """The mean, variance and reach of the columns, as one array."""
         if not self.sparse:
-            return self._measured(self.native)
-        sums = self.native.entry_sums(self.threads)
-        sums *= self._unit / self.weight
-        mean, square = sums
-        with np.errstate(over="ignore", invalid="ignore"):
-            variance = square - mean * mean
-            # Sums of squares lose a small spread around a large mean, and underflow for tiny values.
-            doubtful = np.flatnonzero((variance <= 1e-4 * square) & (mean != 0))
-            reach = np.sqrt(square)
+            return self.native.moments(self.threads)
+        lines = self.native.entry_sums(self.threads)
+        mean, variance, reach = lines
+        square = variance / (self.weight / self._unit)
+        mean /= (self.weight / self._unit)
+        np.subtract(square, mean * mean, out=variance)
+        np.sqrt(square, out=reach)
+        # Sums of squares lose a small spread around a large mean, and underflow for tiny values.
+        doubtful = np.flatnonzero((variance <= 1e-4 * square) & (mean != 0))
         if len(doubtful):
             part = _core.Dataset(core_source(self.X[:, doubtful]), None, self.threads)
-            _, mean[doubtful], variance[doubtful], reach[doubtful] = self._measured(self._selected(part))
-        return Moments(self.weight, mean, variance, reach)
+            lines[:, doubtful] = self._selected(part).moments(self.threads)
+        return lines
 
     def _targets(self) -> Array:
         assert self.y is not None
@@ -166,7 +166,8 @@ class LocalRows:
 
     def target_moments(self, gain: Array | None = None) -> Moments:
         targets = self._targets() if gain is None else self._targets() * gain
-        return self._measured(self._selected(_core.Dataset(targets, None, self.threads)))
+        data = self._selected(_core.Dataset(targets, None, self.threads))
+        return Moments(self.weight, *data.moments(self.threads))
 
     def largest_targets(self) -> Array:
         largest: Array = np.abs(self.present_targets()).max(axis=0).astype(np.float64)
@@ -175,14 +176,16 @@ class LocalRows:
     def present_targets(self) -> Array:
         return self._targets() if self.index is None else self._targets()[self.index]
 
+    def sums(
+        self, task: Task, model: Array, gradient: bool, curvature: Curvature, single: bool, per: float = 1.0
+    ) -> tuple[Array, Array, Array]:
+        """Weighted sums of the loss and its derivatives, divided by `per`."""
+        return _core.sums(self.native, task, model, gradient, curvature, single, self._unit / per, self.threads)
+
     def means(
         self, task: Task, model: Array, gradient: bool, curvature: Curvature, single: bool
     ) -> Means:
-        sums = _core.sums(self.native, task, model, gradient, curvature, single, self.threads)
-        share = self._unit / self.weight
-        for part in sums:
-            part *= share
-        return Means(*sums)
+        return Means(*self.sums(task, model, gradient, curvature, single, self.weight))
 
     def _blocks(self) -> Iterator[tuple[Any, Array, Array | None]]:
         for block in row_blocks(self.count, self.columns):

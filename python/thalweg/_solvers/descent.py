@@ -47,7 +47,7 @@ def mapped_from_file(array: Any) -> bool:
     return isinstance(array, np.memmap)
 
 
-def automatic_batch(rows: LocalRows, outputs: int) -> int:
+def automatic_batch(rows: LocalRows) -> int:
     """Large enough for the kernels' speed, and small enough for many steps in an epoch."""
     batch = min(max(rows.count / 64, 8), 256)
     if rows.sparse:
@@ -103,6 +103,9 @@ class Descent:
             steepest = (objective.l2[:, 0] if scale is None else objective.l2 * scale * scale).max()
             self.rate_limit = 1 / steepest if steepest > 0 else math.inf
         self.epochs = 0
+        self.last_rate = math.nan
+        # The peak learning rate, unless the optimizer has its own.
+        self.rate: float | None = None
         self.restart(np.zeros(objective.shape))
 
     def restart(self, model: Array) -> None:

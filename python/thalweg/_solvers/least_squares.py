@@ -18,7 +18,7 @@ from .newton import Search, fit_newton
 _SINGLE_FLOOR = 1e-4
 _DOUBLE_FLOOR = 1e-10
 # A summary for `partial_fit` stays with the model, so only a small one is kept.
-SUMMARY_COLUMNS = 512
+SUMMARY_COLUMNS = 256
 
 
 class Summary(NamedTuple):
@@ -92,17 +92,13 @@ def _solve_gram(objective: Objective) -> _Solved | None:
 def _solve_orthogonal(objective: Objective) -> _Solved:
     rows = objective.rows
     factor = rows.factor(objective.task)
-    model = solve_from_factor(objective, factor, objective.goal.l2 * rows.weight, rows.count)
+    centre = objective.frame.centre
+    if centre is None and objective.goal.fits_intercept:
+        centre = np.zeros(rows.columns)
+    model = solve_factor(factor, rows.columns, objective.goal.l2 * rows.weight, centre, rows.count)
     summary = Summary(factor, None, None) if rows.columns <= SUMMARY_COLUMNS else None
     objective.single = False
     return Outcome(model, "qr", True, summary=summary), None
-
-
-def solve_from_factor(objective: Objective, factor: Array, alpha: float, rows: int) -> Array:
-    columns, centre = objective.rows.columns, objective.frame.centre
-    if objective.goal.fits_intercept and centre is None:
-        centre = np.zeros(columns)
-    return solve_factor(factor, columns, alpha, centre, rows)
 
 
 def _solve_dual(objective: Objective) -> _Solved | None:

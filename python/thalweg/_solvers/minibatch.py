@@ -56,7 +56,7 @@ class _Fit:
     def __init__(self, objective: Objective, start: Array, recipe: Recipe, tol: float | None, monitor: Monitor) -> None:
         rows = objective.rows
         assert isinstance(rows, LocalRows)
-        batch = rows.count if recipe.solver == "gd" else recipe.batch_size or automatic_batch(rows, len(start))
+        batch = rows.count if recipe.solver == "gd" else recipe.batch_size or automatic_batch(rows)
         batch = min(batch, rows.count)
         if recipe.shuffle and batch < rows.count and not mapped_from_file(rows.X):
             rows = rows.in_row_order()

@@ -1,0 +1,218 @@
+"""Mini-batch steps over a stream, in coordinates that follow the data seen so far."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._frame import Frame, Goal, plain_frame, scaling_from, target_scaling, with_columns
+from .._moments import Moments
+from .._objective import Objective
+from .._rows import LocalRows
+from .._solvers.descent import Descent, automatic_batch
+from .._solvers.minibatch import diverged, schedule_of
+from .._solvers.step_size import first_guess
+from .._types import Array
+from .base import Plan, Saved
+
+# The coordinates and the penalty are renewed when the total weight has grown by this factor, or at
+# once when a value lies this many times further out than any before it.
+_GROWTH = 1.1
+_SURPRISE = 4.0
+_MOST_PENDING = 32
+
+
+class MinibatchStream:
+    def __init__(self, saved: Saved, plan: Plan) -> None:
+        self.saved, self._plan = saved, plan
+        recipe = plan.recipe
+        if recipe.schedule == "cosine":
+            raise ValueError(
+                "schedule='cosine' needs to know where the stream ends; pass "
+                "thalweg.schedules.Cosine(length=number of chunks)"
+            )
+        self._measures = recipe.scale or isinstance(recipe.solver, str)
+        self._schedule = None if recipe.schedule in ("auto", "constant") else schedule_of(recipe.schedule, 0)
+        self._descent: Descent | None = None
+
+    def _frame(self, saved: Saved) -> Frame:
+        return Frame(*(saved[name] for name in Frame._fields))
+
+    def model(self) -> tuple[Array, Array]:
+        if "start" in self.saved:
+            coef, intercept = self.saved["start"]
+            return coef.copy(), intercept.copy()
+        return self._frame(self.saved).to_user(self._plan.goal_at(1.0).loss, self.saved["model"])
+
+    def adopt(self, coef: Array, intercept: Array) -> None:
+        self.saved["start"] = [coef.copy(), intercept.copy()]
+
+    def learn(self, rows: LocalRows) -> None:
+        saved = self.saved.copy()
+        saved["weight"] += rows.weight
+        saved["rows"] += rows.count
+        surprised = self._observe(saved, rows) if self._measures else False
+        descent = self._descent
+        if (
+            surprised
+            or "start" in saved
+            or saved["weight"] >= _GROWTH * saved.get("framed_at", 0)
+            or 2 * rows.count <= saved["batch"]
+            or (descent is None and saved["recipe"] != self._signature())
+        ):
+            descent = self._reframe(saved, rows)
+        elif descent is None:
+            descent = self._rebuild(saved, rows)
+        if not self._step(descent, saved, rows):
+            descent = self._recover(saved, rows)
+        self._descent = descent
+        self.saved.update(saved)
+        self.saved.pop("start", None)
+
+    def _signature(self) -> list[Any]:
+        recipe, goal = self._plan.recipe, self._plan.goal_at(1.0)
+        return [recipe.name, recipe.scale, recipe.batch_size, self._measures, goal.loss.name, goal.fits_intercept]
+
+    def _observe(self, saved: Saved, rows: LocalRows) -> bool:
+        """Note the chunk's statistics, and tell whether they call for new coordinates."""
+        lines = rows.moment_lines()
+        saved["pending"] = [*saved.get("pending", ()), (rows.weight, lines)]
+        if len(saved["pending"]) > _MOST_PENDING:
+            _pool(saved)
+        if "bounds" not in saved:
+            return True
+        middle, limit = saved["bounds"]
+        return bool(np.count_nonzero(np.abs(lines[0] - middle) + lines[2] <= limit) < rows.columns)
+
+    def _reframe(self, saved: Saved, rows: LocalRows) -> Descent:
+        recipe, goal = self._plan.recipe, self._plan.goal_at(saved["weight"])
+        old = self._frame(saved) if "model" in saved else None
+        frame = plain_frame(rows, goal)
+        if self._measures:
+            moments = _pool(saved)
+            frame = with_columns(frame, rows, goal, moments, recipe.scale, keep_sparse=True)
+            saved["bounds"] = [moments.mean, _SURPRISE * moments.reach]
+        if recipe.scale and not goal.loss.classifies:
+            shift, size = _follow_targets(saved, rows, goal)
+            frame = frame._replace(target_shift=shift, target_size=size)
+        batch = rows.count if recipe.solver == "gd" else recipe.batch_size or max(automatic_batch(rows), 64)
+        saved.update(frame._asdict(), framed_at=saved["weight"], batch=min(batch, rows.count))
+        descent = self._rebuild(saved, rows)
+
+        known = saved.pop("start", None) or (old and old.to_user(goal.loss, saved["model"]))
+        if known:
+            descent.restart(frame.from_user(goal.loss, known[0], known[1] * goal.fits_intercept))
+        if old and saved["recipe"] == self._signature():
+            descent.clock = saved["clock"]
+            if np.abs(np.log(frame.target_size / old.target_size)).max() < math.log(_SURPRISE):
+                descent.state = saved["state"].copy()
+            if recipe.scale:
+                _weather_growth(descent, old, rows)
+        saved.update(model=descent.model, state=descent.state, clock=descent.clock, recipe=self._signature())
+        return descent
+
+    def _rebuild(self, saved: Saved, rows: LocalRows) -> Descent:
+        recipe = self._plan.recipe._replace(seed=saved["seed"])
+        objective = Objective(rows, self._plan.goal_at(saved["framed_at"]), self._frame(saved))
+        curvature = float(objective.curvature.max())
+        start_value = 0.7 if objective.loss.classifies else 0.5 * curvature
+        descent = Descent(objective, recipe, saved["batch"], math.sqrt(start_value * curvature))
+        descent.rate = first_guess(descent, start_value) if descent.automatic else None
+        # A batch that was cut to an early short chunk may grow again.
+        descent.batch = 2**62 if recipe.solver == "gd" else recipe.batch_size or saved["batch"]
+        # The cache must not keep the chunk alive.
+        objective.rows = None  # type: ignore[assignment]
+        return descent
+
+    def _step(self, descent: Descent, saved: Saved, rows: LocalRows) -> bool:
+        """Train on copies, and put them in `saved` if all went well."""
+        descent.model, descent.state, descent.clock = saved["model"].copy(), saved["state"].copy(), saved["clock"].copy()
+        descent.epochs = saved["chunks"]
+        mean_weight = saved["weight"] / saved["rows"] * rows.count / rows.weight
+        rates = self._rates(descent, saved, rows)
+        loss = sum(descent.run(rows, rates, mean_weight).tolist()) / rows.count
+        descent.last_rate = rates[0]
+        # An epoch's loss misses its last step, but the size of the weights does not.
+        if not (loss < saved["alarm"] and float(np.vdot(descent.model, descent.model)) < math.inf):
+            return False
+        saved["model"], saved["state"], saved["clock"] = descent.model, descent.state, descent.clock
+        saved["chunks"] += 1
+        saved["loss"] = loss
+        saved["alarm"] = 100 * max(loss, 1.0)
+        if hasattr(self._schedule, "report"):
+            self._schedule.report(loss)  # type: ignore[union-attr]
+            saved["plateau"] = dict(vars(self._schedule))
+        return True
+
+    def _rates(self, descent: Descent, saved: Saved, rows: LocalRows) -> list[float]:
+        steps = int(saved["clock"][0])
+        rate = descent.rate
+        if rate is None:
+            lr = descent.optimizer.lr
+            if callable(lr):
+                return [descent.optimizer._rate_at(steps + i) for i in range(descent.steps_in(rows))]
+            rate = lr
+        elif descent.recipe.schedule == "auto" and descent.recipe.solver not in ("adagrad", "gd"):
+            rate /= math.sqrt(1 + steps / 32)
+        if self._schedule is not None:
+            if "plateau" in saved and hasattr(self._schedule, "report"):
+                vars(self._schedule).update(saved["plateau"])
+            rate *= _checks.number("the schedule's value", self._schedule(saved["chunks"]))
+        return [rate * saved["caution"] if descent.automatic else rate]
+
+    def _recover(self, saved: Saved, rows: LocalRows) -> Descent:
+        """A sudden loss is either news in the targets or too long a step."""
+        rows.refuse_non_finite()
+        descent = self._reframe(saved, rows)
+        objective = descent.objective.on(rows)
+        before = max(objective.at(model, False).value for model in (descent.model, 0 * descent.model))
+        if before == math.inf:
+            raise ValueError("the loss overflows on this chunk: X or y is too large")
+        saved["alarm"] = 100 * before + 1
+        for _ in range(60):
+            if self._step(descent, saved, rows):
+                return descent
+            if not descent.automatic:
+                break
+            saved["caution"] /= 4
+        raise diverged(descent.last_rate, descent.recipe.scale)
+
+
+def _pool(saved: Saved) -> Moments:
+    pooled = Moments.pooled([Moments(weight, *lines) for weight, lines in saved["pending"]])
+    saved["pending"] = [(pooled.weight, np.array(pooled[1:]))]
+    return pooled
+
+
+def _follow_targets(saved: Saved, rows: LocalRows, goal: Goal) -> tuple[Array, Array]:
+    """The chunks at which the coordinates are renewed serve as a sample of the targets."""
+    moments = rows.target_moments()
+    if goal.loss.robust and rows.count >= 16:
+        shift, size = target_scaling(rows, goal)
+        moments = moments._replace(mean=shift, variance=size * size)
+    if "targets" in saved:
+        moments = Moments.pooled([Moments(*saved["targets"]), moments])
+    if not np.isfinite(moments[1:]).all():
+        rows.refuse_non_finite()
+        raise ValueError("y has values too large to square; rescale it")
+    saved["targets"] = list(moments)
+    return scaling_from(moments, goal)
+
+
+def _weather_growth(descent: Descent, old: Frame, rows: LocalRows) -> None:
+    """A weight learnt over a narrow range may be noise that a far wider range would blow up."""
+    new = descent.objective.frame
+    assert old.reach is not None and new.reach is not None
+    grown = np.flatnonzero(new.reach > _SURPRISE * old.reach)
+    if not len(grown):
+        return
+    descent.state[:, :, grown] = descent.optimizer._initial_state()
+    modest = descent.model.copy()
+    modest[:, grown] *= old.reach[grown] / new.reach[grown]
+    if new.centre is not None and old.centre is not None:
+        # Keep the scores as they were around the old centre.
+        modest[:, -1] += (modest - descent.model)[:, :-1] @ (new.centre - old.centre)
+    objective = descent.objective.on(rows)
+    if objective.at(modest, False).value < objective.at(descent.model, False).value:
+        descent.model = modest

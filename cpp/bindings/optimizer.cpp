@@ -23,9 +23,11 @@ bool matches(const py::array& array, const py::array& model, bool is_double) {
 
 class Arguments {
  public:
-  explicit Arguments(std::size_t count) {
-    arrays_.reserve(count);
-    owners_.reserve((2 + kMaxSlots) * count);
+  // Keeps its memory, since allocating would take as long as a small step.
+  void clear() {
+    arrays_.clear();
+    owners_.clear();
+    total_ = 0;
   }
 
   // `state` points at this parameter's `slots` arrays.
@@ -51,26 +53,20 @@ class Arguments {
   }
 
   // Gradients may share memory with each other, but nothing may with a parameter.
-  [[nodiscard]] bool overlap() const {
-    struct Extent {
-      std::uintptr_t first;
-      std::uintptr_t end;
-      bool written;
-    };
-    std::vector<Extent> extents;
-    extents.reserve(2 * arrays_.size());
+  bool overlap() {
+    extents_.clear();
     for (const StepArrays& item : arrays_) {
       const std::uintptr_t bytes = item.size * (item.is_double ? sizeof(double) : sizeof(float));
       if (bytes == 0) continue;
       const auto weights = reinterpret_cast<std::uintptr_t>(item.weights);
       const auto gradient = reinterpret_cast<std::uintptr_t>(item.gradient);
-      extents.push_back({weights, weights + bytes, true});
-      extents.push_back({gradient, gradient + bytes, false});
+      extents_.push_back({weights, weights + bytes, true});
+      extents_.push_back({gradient, gradient + bytes, false});
     }
-    std::ranges::sort(extents, {}, &Extent::first);
+    std::ranges::sort(extents_, {}, &Extent::first);
     std::uintptr_t used = 0;
     std::uintptr_t written = 0;
-    for (const Extent& extent : extents) {
+    for (const Extent& extent : extents_) {
       if (extent.first < (extent.written ? used : written)) return true;
       used = std::max(used, extent.end);
       if (extent.written) written = std::max(written, extent.end);
@@ -82,6 +78,12 @@ class Arguments {
   [[nodiscard]] Index total() const { return total_; }
 
  private:
+  struct Extent {
+    std::uintptr_t first;
+    std::uintptr_t end;
+    bool written;
+  };
+
   // Subclasses, masked arrays among them, go through Python first.
   static bool is_plain(py::handle object) {
     return Py_TYPE(object.ptr()) == py::detail::npy_api::get().PyArray_Type_;
@@ -94,6 +96,7 @@ class Arguments {
 
   std::vector<StepArrays> arrays_;
   std::vector<py::array> owners_;
+  std::vector<Extent> extents_;
   Index total_ = 0;
 };
 
@@ -119,22 +122,25 @@ class Stepper {
     if (many ? Py_SIZE(parameters.ptr()) != count || Py_SIZE(gradients.ptr()) != count : count != 1) {
       return false;
     }
-    Arguments arguments(shapes_.size());
+    if (busy_) throw std::runtime_error("another thread is in the middle of this optimizer's step");
+    busy_ = true;
+    const auto finish = [](Stepper* self) {
+      self->arguments_.clear();
+      self->busy_ = false;
+    };
+    const std::unique_ptr<Stepper, decltype(finish)> done(this, finish);
     PyObject* const* state = PySequence_Fast_ITEMS(state_.ptr());
     for (Py_ssize_t i = 0; i < count; ++i) {
       const py::handle parameter = many ? PySequence_Fast_GET_ITEM(parameters.ptr(), i) : parameters;
       const py::handle gradient = many ? PySequence_Fast_GET_ITEM(gradients.ptr(), i) : gradients;
-      if (!arguments.add(parameter, gradient, state + i * rule_.slots, rule_.slots)) return false;
+      if (!arguments_.add(parameter, gradient, state + i * rule_.slots, rule_.slots)) return false;
       const auto array = py::reinterpret_borrow<py::array>(parameter);
       if (!std::ranges::equal(shapes_[i], std::span(array.shape(), array.ndim()))) return false;
     }
-    if (arguments.overlap()) return false;
-    if (busy_) throw std::runtime_error("another thread is in the middle of this optimizer's step");
-    busy_ = true;
-    const std::unique_ptr<bool, void (*)(bool*)> done(&busy_, [](bool* busy) { *busy = false; });
+    if (arguments_.overlap()) return false;
     std::optional<ReleaseInterpreter> release;
-    if (arguments.total() >= kLeastThreadedStep) release.emplace();
-    step_arrays(rule_.index, rule_.hyper, lr, *clock_, arguments.arrays(), arguments.total(),
+    if (arguments_.total() >= kLeastThreadedStep) release.emplace();
+    step_arrays(rule_.index, rule_.hyper, lr, *clock_, arguments_.arrays(), arguments_.total(),
                 threads_);
     return true;
   }
@@ -146,8 +152,34 @@ class Stepper {
   py::tuple state_;
   std::vector<std::vector<py::ssize_t>> shapes_;
   int threads_;
+  Arguments arguments_;
   bool busy_ = false;  // guarded by the interpreter lock
 };
+
+// pybind11's dispatch takes longer than a step on 100 weights, so this is a plain C function.
+PyObject* call_step(PyObject* capsule, PyObject* const* arguments, Py_ssize_t count) {
+  try {
+    require(count == 3 && PyFloat_Check(arguments[2]), "expected parameters, gradients and a float");
+    auto* stepper = static_cast<Stepper*>(PyCapsule_GetPointer(capsule, nullptr));
+    const bool done = stepper->step(arguments[0], arguments[1], PyFloat_AS_DOUBLE(arguments[2]));
+    return PyBool_FromLong(static_cast<int>(done));
+  } catch (const std::bad_alloc&) {
+    return PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+    return nullptr;
+  }
+}
+
+py::object bind_step(const BoundRule& rule, const py::object& clock, py::tuple state,
+                     std::vector<std::vector<py::ssize_t>> shapes, int threads) {
+  static PyMethodDef definition{
+      "step", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_step)), METH_FASTCALL,
+      nullptr};
+  const py::capsule owner(new Stepper(rule, clock, std::move(state), std::move(shapes), threads),
+                          [](void* stepper) { delete static_cast<Stepper*>(stepper); });
+  return py::reinterpret_steal<py::object>(PyCFunction_New(&definition, owner.ptr()));
+}
 
 BoundRule make_rule(std::string_view name, double beta1, double beta2, double eps, double dampening,
                     double lr_decay, double anneal_factor, double weight_decay, bool decoupled,
@@ -165,10 +197,7 @@ void bind_optimizer(py::module_& module) {
            "dampening"_a = 0.0, "lr_decay"_a = 0.0, "anneal_factor"_a = 1.0, "weight_decay"_a = 0.0,
            "decoupled"_a = false, "maximize"_a = false)
       .def_readonly("slots", &BoundRule::slots);
-  py::class_<Stepper>(module, "Stepper")
-      .def(py::init<const BoundRule&, const py::object&, py::tuple,
-                    std::vector<std::vector<py::ssize_t>>, int>())
-      .def("step", &Stepper::step);
+  module.def("bind_step", &bind_step);
   module.attr("LEAST_THREADED_STEP") = kLeastThreadedStep;
 }
 

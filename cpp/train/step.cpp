@@ -40,15 +40,19 @@ void step_arrays(Index rule, const Hyper& hyper, double lr, Clock& clock,
   const auto update = [&](const StepArrays& item, Index first, Index end) {
     (item.is_double ? update_range<double> : update_range<float>)(rule, item, first, end, step);
   };
-  if (threads == 1 || total < kLeastThreadedStep * (kernel.slots == 0 ? 2 : 1)) {
+  if (total < kLeastThreadedStep * (kernel.slots == 0 ? 2 : 1)) {
     for (const StepArrays& item : arrays) update(item, 0, item.size);
     return;
   }
   std::vector<Index> starts{0};
   for (const StepArrays& item : arrays) starts.push_back(starts.back() + item.size);
-  const Index span = round_up(std::clamp<Index>(total / (4 * Index{threads}), 4096, 1 << 18), 64);
-  parallel_for(divide_up(total, span), threads, [&](Index task, Member& /*member*/) {
-    const Index first = task * span;
+  const Index each = std::max<Index>(4, (total / threads) >> 16);
+  const Index span = round_up(divide_up(total, each * threads), 64);
+  // Every other step runs backwards, and so starts on what the last one left in cache.
+  const bool backwards = static_cast<Index>(clock.steps) % 2 == 0;
+  parallel_for(each * threads, threads, [&](Index task, Member& /*member*/) {
+    if (backwards) task += each - 1 - 2 * (task % each);
+    const Index first = std::min(task * span, total);
     const Index end = std::min(first + span, total);
     auto i = std::ranges::upper_bound(starts, first) - starts.begin() - 1;
     for (; starts[i] < end; ++i) {

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -29,7 +29,8 @@ class Optimizer:
     """The base of all optimizers. Only `lr` can be changed after construction."""
 
     def __init__(self, lr: LearningRate, **settings: Any) -> None:
-        self._settings = {name: _checked(name, value) for name, value in settings.items()}
+        checked = {name: _checked(name, value) for name, value in settings.items()}
+        self.__dict__.update(checked, _settings=checked)
         self._native_rule = self._rule()
         self.lr = lr
         self.reset()
@@ -99,8 +100,8 @@ class Optimizer:
             state = list(map(state_like, owners, state))
         large = sum(weight.size for weight in weights) >= _core.LEAST_THREADED_STEP
         threads = thread_count() if large else 1
-        stepper = _core.Stepper(self._native_rule, self._clock, tuple(state), shapes, threads)
-        self._shapes, self._state, self._native_step = shapes, state, stepper.step
+        step = _core.bind_step(self._native_rule, self._clock, tuple(state), shapes, threads)
+        self._shapes, self._state, self._native_step = shapes, state, step
 
     def reset(self) -> None:
         """Forget the state, the step count and the shapes."""
@@ -156,11 +157,9 @@ class Optimizer:
     def __setstate__(self, saved: dict[str, Any]) -> None:
         self.__dict__.update(self._restored(saved, saved.get("lr", math.nan)).__dict__)
 
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self.__dict__["_settings"][name]
-        except KeyError:
-            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}") from None
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.__dict__.get("_settings", ()):

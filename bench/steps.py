@@ -1,0 +1,165 @@
+"""One optimizer step, called from Python."""
+
+import itertools
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+import thalweg as tw
+
+from .harness import Result, installed, seconds
+
+# name: (class in thalweg and PyTorch, its settings, optax's function, its settings)
+OPTIMIZERS = {
+    "SGD": ("SGD", {}, "sgd", {}),
+    "momentum": ("SGD", {"momentum": 0.9}, "sgd", {"momentum": 0.9}),
+    "Nesterov": ("SGD", {"momentum": 0.9, "nesterov": True}, "sgd", {"momentum": 0.9, "nesterov": True}),
+    "Adagrad": ("Adagrad", {}, "adagrad", {}),
+    "RMSprop": ("RMSprop", {}, "rmsprop", {}),
+    "Adadelta": ("Adadelta", {}, "adadelta", {}),
+    "Adam": ("Adam", {}, "adam", {}),
+    "AMSGrad": ("Adam", {"amsgrad": True}, "amsgrad", {}),
+    "AdamW": ("AdamW", {}, "adamw", {}),
+    "Adamax": ("Adamax", {}, "adamax", {}),
+    "NAdam": ("NAdam", {}, "nadam", {}),
+}
+SIZES = {"100": [100], "10k": [10_000], "100k": [100_000], "1M": [10**6], "30M": [3 * 10**7], "200 × 500": [500] * 200}
+LR = 1e-3
+
+
+def numpy_step(name: str, w: np.ndarray, g: np.ndarray) -> Callable[[], None]:
+    """In place, with no temporaries, and with the scalars of a late step folded into constants."""
+    m, v, u, t = (np.zeros_like(w) for _ in range(4))
+
+    def average(mean: np.ndarray, values: np.ndarray, decay: float, squared: bool = False) -> None:
+        mean *= decay
+        np.multiply(values, 1 - decay, out=t)
+        mean += np.multiply(t, values, out=t) if squared else t
+
+    def descend(numerator: np.ndarray, squares: np.ndarray | None = None) -> None:
+        if squares is not None:
+            numerator = np.divide(numerator, np.add(np.sqrt(squares, out=t), 1e-8, out=t), out=t)
+        np.subtract(w, np.multiply(numerator, LR, out=t), out=w)
+
+    def momentum() -> None:
+        np.add(np.multiply(m, 0.9, out=m), g, out=m)
+        descend(np.add(np.multiply(m, 0.9, out=t), g, out=t) if name == "Nesterov" else m)
+
+    def adadelta() -> None:
+        average(v, g, 0.9, squared=True)
+        np.divide(np.add(u, 1e-6, out=m), np.add(v, 1e-6, out=t), out=m)
+        np.multiply(np.sqrt(m, out=m), g, out=m)
+        average(u, m, 0.9, squared=True)
+        descend(m)
+
+    def adamax() -> None:
+        average(m, g, 0.9)
+        np.maximum(np.multiply(u, 0.999, out=u), np.add(np.abs(g, out=t), 1e-8, out=t), out=u)
+        descend(np.divide(m, u, out=t))
+
+    def adam() -> None:
+        average(m, g, 0.9)
+        average(v, g, 0.999, squared=True)
+        if name == "AdamW":
+            np.multiply(w, 1 - 1e-5, out=w)
+        mean = np.add(np.multiply(m, 9, out=u), g, out=u) if name == "NAdam" else m
+        descend(mean, np.maximum(u, v, out=u) if name == "AMSGrad" else v)
+
+    return {
+        "SGD": lambda: descend(g),
+        "momentum": momentum,
+        "Nesterov": momentum,
+        "Adagrad": lambda: descend(g, np.add(v, np.square(g, out=t), out=v)),
+        "RMSprop": lambda: (average(v, g, 0.99, squared=True), descend(g, v)),
+        "Adadelta": adadelta,
+        "Adamax": adamax,
+    }.get(name, adam)
+
+
+def torch_step(name: str, params: list[np.ndarray], grads: list[np.ndarray], mode: str) -> Callable[[], object] | None:
+    import torch
+
+    kind, settings, _, _ = OPTIMIZERS[name]
+    if mode == "fused" and kind not in ("SGD", "Adagrad", "Adam", "AdamW"):
+        return None
+    tensors = [torch.from_numpy(param) for param in params]
+    for tensor, grad in zip(tensors, grads, strict=True):
+        tensor.grad = torch.from_numpy(grad)
+    return getattr(torch.optim, kind)(tensors, lr=LR, **settings, **{mode: True}).step
+
+
+def optax_step(name: str, params: list[np.ndarray], grads: list[np.ndarray]) -> Callable[[], None]:
+    import jax
+    import optax
+
+    jax.config.update("jax_enable_x64", True)
+    _, _, kind, settings = OPTIMIZERS[name]
+    optimizer = getattr(optax, kind)(LR, **settings)
+
+    def step(carry, grads):
+        updates, state = optimizer.update(grads, carry[1], carry[0])
+        return optax.apply_updates(carry[0], updates), state
+
+    jitted = jax.jit(step, donate_argnums=0)
+    grads, weights = ([jax.numpy.array(array) for array in arrays] for arrays in (grads, params))
+    carry = jax.tree.map(jax.numpy.array, (weights, optimizer.init(weights)))
+
+    def run() -> None:
+        nonlocal carry
+        carry = jitted(carry, grads)
+        carry[0][0].block_until_ready()
+
+    run()
+    return run
+
+
+def measure(name: str, label: str, dtype: type) -> Result:
+    rng = np.random.default_rng(0)
+    params, grads = ([rng.random(size, dtype) + dtype(0.5) for size in SIZES[label]] for _ in range(2))
+    kind, settings, _, _ = OPTIMIZERS[name]
+    optimizer = getattr(tw.optim, kind)(LR, **settings)
+    arguments = (params, grads) if len(params) > 1 else (params[0], grads[0])
+    ours = seconds(lambda: optimizer.step(*arguments), 0.1, 4)
+    loops = [numpy_step(name, *pair) for pair in zip(params, grads, strict=True)]
+    peers = {"NumPy": seconds(loops[0] if len(loops) == 1 else lambda: [loop() for loop in loops], 0.05)}
+    del loops
+    for mode in ("fused", "foreach") if installed("torch") else ():
+        if step := torch_step(name, params, grads, mode):
+            peers[f"PyTorch {mode}"] = seconds(step, 0.05, 3)
+    if installed("jax", "optax"):
+        peers["optax"] = seconds(optax_step(name, params, grads), 0.05, 3)
+    # Weights and state are read and written; the gradient is only read.
+    traffic = sum(param.nbytes for param in params) * (3 + 2 * optimizer._native_rule.slots)
+    notes = {"vs NumPy": round(peers["NumPy"] / ours, 1), "GB/s": round(traffic / ours / 1e9)}
+    return Result(f"{name}, {label}, {dtype.__name__}", ours, peers, notes)
+
+
+def zero_gradients() -> Result:
+    """After thousands of zero gradients the moments have decayed through the denormal range."""
+    weights, zeros, optimizer = np.ones(10_000, np.float32), np.zeros(10_000, np.float32), tw.optim.Adam(betas=(0.9, 0.99))
+    ones = np.ones_like(weights)
+    ordinary = seconds(lambda: optimizer.step(weights, ones), 0.05)
+    worst = 0.0
+    for _ in range(40):
+        start = time.perf_counter()
+        for _ in range(300):
+            optimizer.step(weights, zeros)
+        worst = max(worst, (time.perf_counter() - start) / 300)
+    return Result("Adam, 10k, slowest 300 of 12,000 zero gradients", worst, {}, {"vs ordinary": round(worst / ordinary, 2)})
+
+
+def import_time() -> Result:
+    code = "import time, numpy; t = time.perf_counter(); import thalweg.optim; print(time.perf_counter() - t)"
+    times = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5)]
+    return Result("import thalweg.optim, after NumPy", min(times), {})
+
+
+def run(quick: bool) -> Iterator[Result]:
+    names, dtypes = (["Adam"], [np.float32]) if quick else (OPTIMIZERS, [np.float32, np.float64])
+    for label, dtype, name in itertools.product(SIZES, dtypes, names):
+        yield measure(name, label, dtype)
+    yield zero_gradients()
+    yield import_time()

@@ -13,8 +13,30 @@ from thalweg._config import configuration
 from . import harness
 from .harness import Result, duration, geometric_mean
 
-SUITES = ("epochs", "steps", "fits", "predictions", "sparse", "streams", "cluster", "minimize", "survey", "limits")
-PEERS = ("torch", "jax", "optax", "scikit-learn-intelex", "glum", "cyanure", "snapml", "vowpalwabbit", "dask", "dask-ml")
+SUITES = (
+    "epochs",
+    "steps",
+    "fits",
+    "predictions",
+    "sparse",
+    "streams",
+    "cluster",
+    "minimize",
+    "survey",
+    "limits",
+)
+PEERS = (
+    "torch",
+    "jax",
+    "optax",
+    "scikit-learn-intelex",
+    "glum",
+    "cyanure",
+    "snapml",
+    "vowpalwabbit",
+    "dask",
+    "dask-ml",
+)
 
 
 def environment() -> dict[str, str]:
@@ -26,7 +48,9 @@ def environment() -> dict[str, str]:
 
 def row(result: Result) -> str:
     peer = result.fastest
-    versus = f"{peer} | {duration(result.peers[peer])} | {result.ratio:.1f}×" if peer else "– | – | –"
+    versus = (
+        f"{peer} | {duration(result.peers[peer])} | {result.ratio:.1f}×" if peer else "– | – | –"
+    )
     notes = ", ".join(f"{name}: {value}" for name, value in result.notes.items())
     return f"| {result.case} | {duration(result.seconds)} | {versus} | {notes} |"
 
@@ -55,7 +79,9 @@ def main() -> None:
     for name in arguments.suites or SUITES:
         suite = importlib.import_module(f"bench.{name}")
         print(f"\n## {suite.__doc__.splitlines()[0]}\n")
-        print("| case | thalweg | fastest peer | its time | ratio | notes |\n|---|---|---|---|---|---|")
+        print(
+            "| case | thalweg | fastest peer | its time | ratio | notes |\n|---|---|---|---|---|---|"
+        )
         results = []
         for result in suite.run(arguments.quick):
             results.append(result)

@@ -14,7 +14,15 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 CLASSIFICATION = ("adult", "spambase", "higgs", "covertype", "letter")
 REGRESSION = ("housing", "wine")
 SPARSE = ("a9a", "agaricus", "sms")
-NIST = ("Filip", "Longley", "NoInt1", "NoInt2", "Norris", "Pontius", *(f"Wampler{i}" for i in range(1, 6)))
+NIST = (
+    "Filip",
+    "Longley",
+    "NoInt1",
+    "NoInt2",
+    "Norris",
+    "Pontius",
+    *(f"Wampler{i}" for i in range(1, 6)),
+)
 
 
 def available() -> bool:
@@ -36,7 +44,9 @@ def _adult(test: bool) -> tuple[pd.DataFrame, pd.Series]:
     return X[chosen], y[chosen]
 
 
-def _split(name: str, target: int, skip: int = 0, **options: object) -> tuple[pd.DataFrame, pd.Series]:
+def _split(
+    name: str, target: int, skip: int = 0, **options: object
+) -> tuple[pd.DataFrame, pd.Series]:
     frame = pd.read_csv(_path(f"tables/{name}"), **options).dropna().iloc[:, skip:]
     label = frame.columns[target]
     return pd.get_dummies(frame.drop(columns=label)), frame[label]

@@ -52,14 +52,23 @@ def run(quick: bool) -> Iterator[Result]:
     for name in datasets.CLASSIFICATION[: 3 if quick else None] if datasets.available() else ():
         X, y = datasets.table(name)
         for dtype in (np.float64,) if quick else (np.float64, np.float32):
-            yield race(f"logistic, {name}, {dtype.__name__}", X.astype(dtype), y.copy(), slow=not quick)
+            yield race(
+                f"logistic, {name}, {dtype.__name__}", X.astype(dtype), y.copy(), slow=not quick
+            )
     for rows, columns, classes, kind, dtype in LOGISTIC[: 2 if quick else None]:
         X = synthetic.features(rows, columns, dtype, kind)
         case = f"logistic, {count(rows)} × {columns} {kind}, {classes} classes, {dtype.__name__}"
-        yield race(case, X, synthetic.labels(X, classes), slow=not quick and kind != "raw" and X.size <= 5e7)
+        yield race(
+            case,
+            X,
+            synthetic.labels(X, classes),
+            slow=not quick and kind != "raw" and X.size <= 5e7,
+        )
     for name in datasets.REGRESSION if datasets.available() else ():
         X, y = datasets.table(name)
         yield ridge(f"ridge, {name}, float64", X, y)
     for rows, columns, kind, dtype in RIDGE[: 1 if quick else None]:
         X = synthetic.features(rows, columns, dtype, kind)
-        yield ridge(f"ridge, {count(rows)} × {columns} {kind}, {dtype.__name__}", X, synthetic.targets(X))
+        yield ridge(
+            f"ridge, {count(rows)} × {columns} {kind}, {dtype.__name__}", X, synthetic.targets(X)
+        )

@@ -54,9 +54,14 @@ def seconds(run: Callable[[], object], budget: float = 0.4, least: int = 2) -> f
 
 
 def compare(
-    case: str, ours: Callable[[], object], peers: Mapping[str, Callable[[], object]], budget: float = 0.4
+    case: str,
+    ours: Callable[[], object],
+    peers: Mapping[str, Callable[[], object]],
+    budget: float = 0.4,
 ) -> Result:
-    return Result(case, seconds(ours, budget), {k: seconds(run, budget) for k, run in peers.items()})
+    return Result(
+        case, seconds(ours, budget), {k: seconds(run, budget) for k, run in peers.items()}
+    )
 
 
 def geometric_mean(values: Iterable[float]) -> float:
@@ -67,7 +72,11 @@ def geometric_mean(values: Iterable[float]) -> float:
 def duration(value: float) -> str:
     for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
         if value >= size or unit == "µs":
-            return f"{value / size:.3g} {unit}" if value / size < 999.5 else f"{value / size:.0f} {unit}"
+            return (
+                f"{value / size:.3g} {unit}"
+                if value / size < 999.5
+                else f"{value / size:.0f} {unit}"
+            )
     raise AssertionError
 
 

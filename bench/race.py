@@ -53,23 +53,35 @@ def silenced() -> Iterator[None]:
                 os.close(copy)
 
 
-def peers(X: object, y: np.ndarray, C: float, l1_ratio: float, intercept: bool, slow: bool) -> dict[str, Maker]:
+def peers(
+    X: object, y: np.ndarray, C: float, l1_ratio: float, intercept: bool, slow: bool
+) -> dict[str, Maker]:
     """Each peer as a function of its tolerance. `slow` adds those that seldom win."""
     (rows, columns), classes = X.shape, int(y.max()) + 1
     dense, binary = isinstance(X, np.ndarray), classes == 2
     shared = {"C": C, "l1_ratio": l1_ratio, "fit_intercept": intercept}
 
     def scikit(solver: str, limit: int, module: object = linear_model, **more: object) -> Maker:
-        return lambda tol: module.LogisticRegression(solver=solver, tol=tol, max_iter=limit, **shared, **more)
+        return lambda tol: module.LogisticRegression(
+            solver=solver, tol=tol, max_iter=limit, **shared, **more
+        )
 
     found: dict[str, Maker] = {}
-    if not l1_ratio and columns * (1 if binary else classes) <= 2100:
+    # Past this many operations a Hessian takes a second-order peer several seconds a step.
+    second_order = (
+        rows * (columns * (1 if binary else classes)) ** 2 < 6e10 and columns * classes < 4200
+    )
+    if not l1_ratio and second_order:
         found["scikit-learn newton-cholesky"] = scikit("newton-cholesky", 30)
-    if binary and installed("glum") and columns <= 2100:
+    if binary and installed("glum") and second_order:
         from glum import GeneralizedLinearRegressor
 
         found["glum"] = lambda tol: GeneralizedLinearRegressor(
-            family="binomial", alpha=1 / (C * rows), l1_ratio=l1_ratio, fit_intercept=intercept, gradient_tol=tol
+            family="binomial",
+            alpha=1 / (C * rows),
+            l1_ratio=l1_ratio,
+            fit_intercept=intercept,
+            gradient_tol=tol,
         )
     # Where a second-order peer is there to finish, the others need not crawl on for minutes.
     limit = 150 if found else 1000
@@ -89,8 +101,15 @@ def peers(X: object, y: np.ndarray, C: float, l1_ratio: float, intercept: bool, 
         import snapml
 
         for dual in (True, False):
-            found["Snap ML" + " primal" * (not dual)] = lambda tol, dual=dual: snapml.LogisticRegression(
-                regularizer=1 / C, fit_intercept=intercept, dual=dual, tol=tol, n_jobs=CORES, max_iter=100
+            found["Snap ML" + " primal" * (not dual)] = lambda tol, dual=dual: (
+                snapml.LogisticRegression(
+                    regularizer=1 / C,
+                    fit_intercept=intercept,
+                    dual=dual,
+                    tol=tol,
+                    n_jobs=CORES,
+                    max_iter=100,
+                )
             )
     if slow and not l1_ratio and installed("cyanure"):
         from cyanure.estimators import Classifier
@@ -107,24 +126,43 @@ def peers(X: object, y: np.ndarray, C: float, l1_ratio: float, intercept: bool, 
         )
     if (slow and not dense) or (l1_ratio and not binary):
         found["scikit-learn saga"] = scikit("saga", 100)
+    if dense and columns > 64 and np.ptp(np.log10(X[:1000].std(axis=0) + 1e-9)) < 1:
+        # On wide, even columns first-order peers win, and the others can then be cut short.
+        return dict(
+            sorted(found.items(), key=lambda item: not item[0].endswith(("lbfgs", "intelex")))
+        )
     return found
 
 
-def time_to(make: Maker, X: object, y: np.ndarray, close: Callable[[object], bool], beat: float) -> float:
-    """The time at the loosest tolerance that gets close. Gives up once it cannot beat `beat`."""
-    last = None
-    for tol in (1e-1, 3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 1e-7, 1e-8):
-        model = make(tol)
+def time_to(
+    make: Maker, X: object, y: np.ndarray, excess: Callable[[object], float], beat: float
+) -> float:
+    """The time at the loosest tolerance whose gap is within bounds: `excess` is gap over bound.
+
+    Gives up once a peer stops improving, or takes longer than `beat` without getting there.
+    """
+
+    def attempt(tol: float) -> tuple[float, float]:
         start = time.perf_counter()
-        model.fit(X, y)
-        elapsed = time.perf_counter() - start
-        if close(model):
-            return elapsed if elapsed > min(2 * beat, 3) else min(elapsed, seconds(lambda: make(tol).fit(X, y), 0.2, 1))
-        stuck = tol < 1e-4 and np.array_equal(model.coef_, last)
-        if stuck or (last is not None and elapsed > 1.2 * beat) or elapsed > 3 * beat + 0.5:
-            break
-        last = model.coef_
-    return math.inf
+        model = make(tol).fit(X, y)
+        return time.perf_counter() - start, excess(model)
+
+    tol = 1e-3
+    elapsed, over = attempt(tol)
+    if over <= 1:
+        while tol < 0.1 and elapsed < 4 * beat and (looser := attempt(3 * tol))[1] <= 1:
+            tol, elapsed = 3 * tol, looser[0]
+    stalls = 0
+    while not over <= 1:
+        if elapsed > beat or tol < 1e-9 or stalls == 2:
+            return math.inf
+        # The gap goes about as the square of the tolerance.
+        tol /= min(max(over**0.4, 2), 30)
+        last, (elapsed, over) = over, attempt(tol)
+        stalls += over >= last
+    if elapsed > min(1.5 * beat, 2):
+        return elapsed
+    return min(elapsed, seconds(lambda: make(tol).fit(X, y), 0.2, 1))
 
 
 def race(
@@ -152,5 +190,7 @@ def race(
     for name, make in peers(plain, y, C, l1_ratio, intercept, slow).items():
         with silenced():
             beat = min(times.values(), default=math.inf)
-            times[name] = time_to(make, X, y, lambda fitted: gap(fitted) <= accuracy, beat)
-    return Result(case, ours if gap(model) <= accuracy else math.inf, times, {"gap": f"{gap(model):.0e}"})
+            times[name] = time_to(make, X, y, lambda fitted: gap(fitted) / accuracy, beat)
+    return Result(
+        case, ours if gap(model) <= accuracy else math.inf, times, {"gap": f"{gap(model):.0e}"}
+    )

@@ -16,7 +16,12 @@ from .harness import Result, installed, seconds
 OPTIMIZERS = {
     "SGD": ("SGD", {}, "sgd", {}),
     "momentum": ("SGD", {"momentum": 0.9}, "sgd", {"momentum": 0.9}),
-    "Nesterov": ("SGD", {"momentum": 0.9, "nesterov": True}, "sgd", {"momentum": 0.9, "nesterov": True}),
+    "Nesterov": (
+        "SGD",
+        {"momentum": 0.9, "nesterov": True},
+        "sgd",
+        {"momentum": 0.9, "nesterov": True},
+    ),
     "Adagrad": ("Adagrad", {}, "adagrad", {}),
     "RMSprop": ("RMSprop", {}, "rmsprop", {}),
     "Adadelta": ("Adadelta", {}, "adadelta", {}),
@@ -26,7 +31,14 @@ OPTIMIZERS = {
     "Adamax": ("Adamax", {}, "adamax", {}),
     "NAdam": ("NAdam", {}, "nadam", {}),
 }
-SIZES = {"100": [100], "10k": [10_000], "100k": [100_000], "1M": [10**6], "30M": [3 * 10**7], "200 × 500": [500] * 200}
+SIZES = {
+    "100": [100],
+    "10k": [10_000],
+    "100k": [100_000],
+    "1M": [10**6],
+    "30M": [3 * 10**7],
+    "200 × 500": [500] * 200,
+}
 LR = 1e-3
 
 
@@ -79,7 +91,9 @@ def numpy_step(name: str, w: np.ndarray, g: np.ndarray) -> Callable[[], None]:
     }.get(name, adam)
 
 
-def torch_step(name: str, params: list[np.ndarray], grads: list[np.ndarray], mode: str) -> Callable[[], object] | None:
+def torch_step(
+    name: str, params: list[np.ndarray], grads: list[np.ndarray], mode: str
+) -> Callable[[], object] | None:
     import torch
 
     kind, settings, _, _ = OPTIMIZERS[name]
@@ -118,13 +132,17 @@ def optax_step(name: str, params: list[np.ndarray], grads: list[np.ndarray]) -> 
 
 def measure(name: str, label: str, dtype: type) -> Result:
     rng = np.random.default_rng(0)
-    params, grads = ([rng.random(size, dtype) + dtype(0.5) for size in SIZES[label]] for _ in range(2))
+    params, grads = (
+        [rng.random(size, dtype) + dtype(0.5) for size in SIZES[label]] for _ in range(2)
+    )
     kind, settings, _, _ = OPTIMIZERS[name]
     optimizer = getattr(tw.optim, kind)(LR, **settings)
     arguments = (params, grads) if len(params) > 1 else (params[0], grads[0])
     ours = seconds(lambda: optimizer.step(*arguments), 0.1, 4)
     loops = [numpy_step(name, *pair) for pair in zip(params, grads, strict=True)]
-    peers = {"NumPy": seconds(loops[0] if len(loops) == 1 else lambda: [loop() for loop in loops], 0.05)}
+    peers = {
+        "NumPy": seconds(loops[0] if len(loops) == 1 else lambda: [loop() for loop in loops], 0.05)
+    }
     del loops
     for mode in ("fused", "foreach") if installed("torch") else ():
         if step := torch_step(name, params, grads, mode):
@@ -139,7 +157,11 @@ def measure(name: str, label: str, dtype: type) -> Result:
 
 def zero_gradients() -> Result:
     """After thousands of zero gradients the moments have decayed through the denormal range."""
-    weights, zeros, optimizer = np.ones(10_000, np.float32), np.zeros(10_000, np.float32), tw.optim.Adam(betas=(0.9, 0.99))
+    weights, zeros, optimizer = (
+        np.ones(10_000, np.float32),
+        np.zeros(10_000, np.float32),
+        tw.optim.Adam(betas=(0.9, 0.99)),
+    )
     ones = np.ones_like(weights)
     ordinary = seconds(lambda: optimizer.step(weights, ones), 0.05)
     worst = 0.0
@@ -148,7 +170,12 @@ def zero_gradients() -> Result:
         for _ in range(300):
             optimizer.step(weights, zeros)
         worst = max(worst, (time.perf_counter() - start) / 300)
-    return Result("Adam, 10k, slowest 300 of 12,000 zero gradients", worst, {}, {"vs ordinary": round(worst / ordinary, 2)})
+    return Result(
+        "Adam, 10k, slowest 300 of 12,000 zero gradients",
+        worst,
+        {},
+        {"vs ordinary": round(worst / ordinary, 2)},
+    )
 
 
 def import_time() -> Result:

@@ -21,7 +21,9 @@ def features(rows: int, columns: int, dtype: type, kind: str = "plain") -> np.nd
 
 def _scores(X: np.ndarray, outputs: int) -> np.ndarray:
     head = X[:2000].astype(np.float64)
-    weights = np.random.default_rng(1).standard_normal((X.shape[1], outputs)) / head.std(axis=0)[:, None]
+    weights = (
+        np.random.default_rng(1).standard_normal((X.shape[1], outputs)) / head.std(axis=0)[:, None]
+    )
     weights *= 2 / (head @ weights).std(axis=0)
     return X @ weights.astype(np.result_type(X, np.float32)) - head.mean(axis=0) @ weights
 

@@ -85,7 +85,10 @@ def loss(name, y, s, parameter=None, smoothing=0.0):
     if name in ("hinge", "absolute_error", "quantile"):
         # Each is the largest a * u with a in an interval.
         u, sign = (1 - y * s, -y) if name == "hinge" else (s - y, 1)
-        low, high = {"hinge": (0, 1), "absolute_error": (-1, 1)}.get(name) or (-parameter, 1 - parameter)
+        low, high = {"hinge": (0, 1), "absolute_error": (-1, 1)}.get(name) or (
+            -parameter,
+            1 - parameter,
+        )
         a = np.clip(u / smoothing if smoothing else np.sign(u), low, high)
         return a * u - smoothing * a**2 / 2, a * sign
     if name == "squared_error":
@@ -93,7 +96,9 @@ def loss(name, y, s, parameter=None, smoothing=0.0):
     if name == "huber":
         r = s - y
         inside = np.abs(r) <= parameter
-        return np.where(inside, r**2 / 2, parameter * (np.abs(r) - parameter / 2)), np.clip(r, -parameter, parameter)
+        return np.where(inside, r**2 / 2, parameter * (np.abs(r) - parameter / 2)), np.clip(
+            r, -parameter, parameter
+        )
     if name == "poisson":
         return np.exp(s) - y * s + xlogy(y, y) - y, np.exp(s) - y
     if name == "squared_hinge":
@@ -112,7 +117,9 @@ class Problem:
         self.shares = (weights / total)[:, None]
         settings, kind = model.get_params(), type(model).__name__
         self.intercept = settings["fit_intercept"]
-        self.name = settings.get("loss", "log_loss" if kind == "LogisticRegression" else "squared_error")
+        self.name = settings.get(
+            "loss", "log_loss" if kind == "LogisticRegression" else "squared_error"
+        )
         self.parameter = settings.get("epsilon" if self.name == "huber" else "quantile")
         if kind == "LogisticRegression":
             strength, ratio = 1 / (settings["C"] * total), settings["l1_ratio"]
@@ -124,7 +131,9 @@ class Problem:
         self.l2, self.l1 = strength * (1 - ratio), strength * ratio
         if "class_weight" in settings:
             classes = np.unique(y)
-            self.y = np.where(y[:, None] == (classes if len(classes) > 2 else classes[1:]), 1.0, -1.0)
+            self.y = np.where(
+                y[:, None] == (classes if len(classes) > 2 else classes[1:]), 1.0, -1.0
+            )
             self.name = "softmax" if self.name == "log_loss" and len(classes) > 2 else self.name
         else:
             self.y = np.asarray(y, np.float64).reshape(len(y), -1)
@@ -132,7 +141,11 @@ class Problem:
     def value(self, coef, intercept):
         coef = np.atleast_2d(np.asarray(coef, np.float64))
         values, _ = loss(self.name, self.y, self.X @ coef.T + intercept, self.parameter)
-        return (self.shares * values).sum() + self.l2 / 2 * (coef**2).sum() + self.l1 * np.abs(coef).sum()
+        return (
+            (self.shares * values).sum()
+            + self.l2 / 2 * (coef**2).sum()
+            + self.l1 * np.abs(coef).sum()
+        )
 
     def descend(self, rule, batch, epochs):
         """The textbook loop over rows in order. Returns the weights with the intercept last."""
@@ -145,7 +158,9 @@ class Problem:
             for start in range(0, len(X), batch):
                 rows = slice(start, start + batch)
                 _, slopes = loss(self.name, self.y[rows], X[rows] @ w.T, self.parameter)
-                w = rule.step(w, (weights[rows] * slopes).T @ X[rows] / len(slopes) + self.l2 * penalised * w)
+                w = rule.step(
+                    w, (weights[rows] * slopes).T @ X[rows] / len(slopes) + self.l2 * penalised * w
+                )
         return w
 
     def optimum(self):
@@ -155,7 +170,13 @@ class Problem:
         regression = self.name in ("squared_error", "absolute_error", "quantile", "huber")
         size = self.y.std() if regression else 1.0
         start = self.y.mean(axis=0) * self.intercept
-        start = start if regression else np.log(start) if self.name == "poisson" and self.intercept else 0
+        start = (
+            start
+            if regression
+            else np.log(start)
+            if self.name == "poisson" and self.intercept
+            else 0
+        )
         unit = self.value(np.zeros((outputs, columns)), start)
         mean, basis = self._coordinates(self.l2 * size**2 / unit)
         basis = basis * size
@@ -168,7 +189,9 @@ class Problem:
         def objective(x, smoothing):
             coef, intercept = unpack(x)
             with np.errstate(over="ignore", invalid="ignore"):
-                values, slopes = loss(self.name, self.y, self.X @ coef.T + intercept, self.parameter, smoothing)
+                values, slopes = loss(
+                    self.name, self.y, self.X @ coef.T + intercept, self.parameter, smoothing
+                )
             slopes = slopes * self.shares
             total = slopes.sum(axis=0) * self.intercept
             pull = ((self.X.T @ slopes).T - np.outer(total, mean) + self.l2 * coef) @ basis.T
@@ -180,9 +203,16 @@ class Problem:
 
         x = np.zeros(outputs * (1 + columns * (2 if self.l1 else 1)))
         bounds = [(None, None)] * outputs + [(0, None)] * (len(x) - outputs) if self.l1 else None
-        options = {"maxiter": 400 if kinked else 5000, "maxcor": 30, "ftol": 1e-9 if kinked else 1e-15, "gtol": 1e-10}
+        options = {
+            "maxiter": 400 if kinked else 5000,
+            "maxcor": 30,
+            "ftol": 1e-9 if kinked else 1e-15,
+            "gtol": 1e-10,
+        }
         for smoothing in (0.1 * size, 0.01 * size) if kinked else (0,):
-            x = scipy.optimize.minimize(objective, x, (smoothing,), "L-BFGS-B", True, bounds=bounds, options=options).x
+            x = scipy.optimize.minimize(
+                objective, x, (smoothing,), "L-BFGS-B", True, bounds=bounds, options=options
+            ).x
         return self.value(*unpack(x))
 
     def _coordinates(self, ridge):

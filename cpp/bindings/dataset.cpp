@@ -101,9 +101,11 @@ py::array moments(const BoundDataset& data, int threads) {
 py::tuple compacted(const BoundDataset& data, py::handle slots) {
   const Features& x = data.view.x;
   require(data.view.sparse(), "X must be sparse");
-  const py::dtype type = x.wide_indices ? py::dtype::of<std::int64_t>() : py::dtype::of<std::int32_t>();
+  const py::dtype type =
+      x.wide_indices ? py::dtype::of<std::int64_t>() : py::dtype::of<std::int32_t>();
   py::array indices(type, std::vector<py::ssize_t>{x.entries});
-  UsedColumns used = renumber_columns(data.view, write<std::uint32_t>(slots, x.columns), indices.mutable_data());
+  UsedColumns used =
+      renumber_columns(data.view, write<std::uint32_t>(slots, x.columns), indices.mutable_data());
   BoundDataset small{data.view, py::make_tuple(data.owners, indices)};
   small.view.x.indices = indices.data();
   small.view.x.columns = std::ssize(used.columns);

@@ -100,7 +100,9 @@ class Arguments {
   Index total_ = 0;
 };
 
-bool is_sequence(py::handle object) { return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()); }
+bool is_sequence(py::handle object) {
+  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
+}
 
 // A rule bound to its clock and its state: `slots` arrays for each parameter in turn.
 class Stepper {
@@ -119,7 +121,8 @@ class Stepper {
   bool step(py::handle parameters, py::handle gradients, double lr) {
     const bool many = is_sequence(parameters) && is_sequence(gradients);
     const auto count = static_cast<Py_ssize_t>(shapes_.size());
-    if (many ? Py_SIZE(parameters.ptr()) != count || Py_SIZE(gradients.ptr()) != count : count != 1) {
+    if (many ? Py_SIZE(parameters.ptr()) != count || Py_SIZE(gradients.ptr()) != count
+             : count != 1) {
       return false;
     }
     if (busy_) throw std::runtime_error("another thread is in the middle of this optimizer's step");
@@ -131,7 +134,8 @@ class Stepper {
     const std::unique_ptr<Stepper, decltype(finish)> done(this, finish);
     PyObject* const* state = PySequence_Fast_ITEMS(state_.ptr());
     for (Py_ssize_t i = 0; i < count; ++i) {
-      const py::handle parameter = many ? PySequence_Fast_GET_ITEM(parameters.ptr(), i) : parameters;
+      const py::handle parameter =
+          many ? PySequence_Fast_GET_ITEM(parameters.ptr(), i) : parameters;
       const py::handle gradient = many ? PySequence_Fast_GET_ITEM(gradients.ptr(), i) : gradients;
       if (!arguments_.add(parameter, gradient, state + i * rule_.slots, rule_.slots)) return false;
       const auto array = py::reinterpret_borrow<py::array>(parameter);
@@ -159,7 +163,8 @@ class Stepper {
 // pybind11's dispatch takes longer than a step on 100 weights, so this is a plain C function.
 PyObject* call_step(PyObject* capsule, PyObject* const* arguments, Py_ssize_t count) {
   try {
-    require(count == 3 && PyFloat_Check(arguments[2]), "expected parameters, gradients and a float");
+    require(count == 3 && PyFloat_Check(arguments[2]),
+            "expected parameters, gradients and a float");
     auto* stepper = static_cast<Stepper*>(PyCapsule_GetPointer(capsule, nullptr));
     const bool done = stepper->step(arguments[0], arguments[1], PyFloat_AS_DOUBLE(arguments[2]));
     return PyBool_FromLong(static_cast<int>(done));
@@ -185,8 +190,10 @@ BoundRule make_rule(std::string_view name, double beta1, double beta2, double ep
                     double lr_decay, double anneal_factor, double weight_decay, bool decoupled,
                     bool maximize) {
   const Index index = find_rule(name);
-  return {index, kernels<double>().rules[index].slots,
-          {beta1, beta2, eps, dampening, lr_decay, anneal_factor, weight_decay, decoupled, maximize}};
+  return {
+      index,
+      kernels<double>().rules[index].slots,
+      {beta1, beta2, eps, dampening, lr_decay, anneal_factor, weight_decay, decoupled, maximize}};
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "train/lasso_step.hpp"
 #include "train/row_stream.hpp"
 #include "train/sums.hpp"
+#include "train/vectors.hpp"
 
 namespace thalweg {
 namespace {
@@ -16,14 +17,16 @@ namespace {
 // `source` is (loss, parameters, centre, target shift, target gain, fits intercept).
 Task task_of(const py::tuple& source, const Dataset& data, bool with_gradient) {
   const Index outputs = as_array(source[1]).size();
-  require(outputs > 0 && (data.y.columns == 1 || data.y.columns == outputs), "y does not match the model");
+  require(outputs > 0 && (data.y.columns == 1 || data.y.columns == outputs),
+          "y does not match the model");
   return {.loss = find_loss(source[0].cast<std::string_view>()),
           .outputs = outputs,
           .parameters = read<double>(source[1], outputs),
           .centre = read_optional<double>(source[2], data.x.columns),
           .target_shift = read<double>(source[3], outputs),
           .target_gain = read<double>(source[4], outputs),
-          .fits_intercept = source[5].cast<bool>(), .with_gradient = with_gradient};
+          .fits_intercept = source[5].cast<bool>(),
+          .with_gradient = with_gradient};
 }
 
 py::tuple sums(const BoundDataset& bound, const py::tuple& description, py::handle model,
@@ -60,7 +63,8 @@ py::array epoch(const BoundDataset& bound, const py::tuple& description, const B
   const Dataset& data = bound.view;
   const Task task = task_of(description, data, true);
   const Index size = task.outputs * (data.x.columns + 1);
-  require(!rates.empty() && batch > 0 && threads > 0, "an epoch needs a rate, a batch and a thread");
+  require(!rates.empty() && batch > 0 && threads > 0,
+          "an epoch needs a rate, a batch and a thread");
   const Shuffle shuffle = make_shuffle(data.rows, seed.value_or(0));
   const Descent descent{.rule = rule.index,
                         .hyper = rule.hyper,
@@ -96,6 +100,17 @@ void catch_up(const BoundRule& rule, const py::tuple& penalty, py::handle model,
   const FlushDenormals flush;
   kernel.advance(rule.hyper, lr, now, step);
   kernel.catch_up(parameters, steps, strengths, step);
+}
+
+double fused_dot(py::handle target, double factor, py::handle addend, py::handle other,
+                 int threads) {
+  const Index size = as_array(target).size();
+  const auto* added = read_optional<double>(addend, size);
+  auto* to = added != nullptr ? write<double>(target, size)
+                              : const_cast<double*>(read<double>(target, size));
+  const auto* with = read<double>(other, size);
+  const ReleaseInterpreter release;
+  return add_and_dot(to, factor, added, with, size, threads);
 }
 
 py::array permutation(RowId rows, std::uint64_t seed) {
@@ -153,6 +168,7 @@ void bind_training(py::module_& module) {
   module.def("sums", &sums);
   module.def("epoch", &epoch);
   module.def("catch_up", &catch_up);
+  module.def("add_and_dot", &fused_dot);
   module.def("permutation", &permutation);
   module.def("lasso_step", &lasso_step);
   module.def("evaluate_loss", &evaluate_loss);

@@ -58,9 +58,10 @@ struct Kernels {
 struct SparseKernels {
   void (*scores)(const Features& x, const Selection& rows, const double* weights,
                  const Tile<double>& tile);
-  // Adds xᵀ·lines, or with `squared` the same over the squares of x.
-  void (*scatter)(const Features& x, const Selection& rows, const Tile<double>& tile,
-                  const double* lines, bool squared, double* sums);
+  // Adds xᵀ·slope.
+  void (*scatter)(const Features& x, const Selection& rows, const Tile<double>& tile, double* sums);
+  // Adds to a pair for each column: the weighted sum of its entries, and that of their squares.
+  void (*moments)(const Features& x, const Selection& rows, const double* weights, double* pairs);
 };
 
 struct KernelTable {
@@ -68,6 +69,8 @@ struct KernelTable {
   Kernels<float> single;
   Kernels<double> twice;
   SparseKernels sparse;
+  double (*add_and_dot)(double* target, double factor, const double* addend, const double* other,
+                        Index size);
   void (*shuffle)(const Shuffle& shuffle, RowId* positions, Index count);
 };
 

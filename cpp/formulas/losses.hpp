@@ -63,8 +63,8 @@ struct Poisson {
     const auto counted = y > V(0);
     const V excess = s - log(select(counted, y, V(1)));
     // Close to the fit, exp(excess) - 1 - excess would lose every digit to cancellation.
-    const V value = select(counted && abs(excess) < V(1), y * (expm1(excess) - excess),
-                           mean - y - y * excess);
+    const V value =
+        select(counted && abs(excess) < V(1), y * (expm1(excess) - excess), mean - y - y * excess);
     return {value, mean - y, mean};
   }
 };

@@ -28,8 +28,9 @@ THALWEG_FLATTEN void scores_by_product(const Tile<T> tile, const T* model, Index
         unrolled<kLanes<T>>([&](Index i) { store(to + i * tile.pitch, square[i]); });
       }
     }
-    multiply<T>({model + slab, step, 1, tile.scratch, tile.pitch, tile.score, tile.pitch, depth, true},
-                tile.outputs, vectors_in<T>(tile.rows));
+    multiply<T>(
+        {model + slab, step, 1, tile.scratch, tile.pitch, tile.score, tile.pitch, depth, true},
+        tile.outputs, vectors_in<T>(tile.rows));
   }
 }
 
@@ -96,7 +97,8 @@ template <class Source, class T>
 THALWEG_FLATTEN void moments_of(const Tile<T> tile, T* lines, Index step) {
   for (Index first = 0; first < tile.rows; first += 4) {
     Vec<T> weights[4];
-    unrolled<4>([&](Index i) { weights[i] = Vec<T>(first + i < tile.rows ? tile.weight[first + i] : 0); });
+    unrolled<4>(
+        [&](Index i) { weights[i] = Vec<T>(first + i < tile.rows ? tile.weight[first + i] : 0); });
     sweep_rows<4, 4, Source>(*tile.list, first, tile.columns, 0, [&](Index j, const Vec<T>(&x)[4]) {
       Vec<T> sum(0);
       Vec<T> squares(0);
@@ -117,13 +119,6 @@ THALWEG_FLATTEN void moments_of(const Tile<T> tile, T* lines, Index step) {
 template <class T>
 void moments(const Tile<T>& tile, T* lines, Index step) {
   (tile.list->is_double ? moments_of<T, T> : moments_of<float, T>)(tile, lines, step);
-}
-
-template <class T>
-THALWEG_FLATTEN void add(T* sum, const T* first, const T* second, Index size) {
-  for_each_vector<T>(size, [=](Index i, auto access) {
-    access.put(sum + i, access.get(first + i) + access.get(second + i));
-  });
 }
 
 }  // namespace thalweg::THALWEG_TARGET

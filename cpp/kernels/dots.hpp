@@ -95,7 +95,8 @@ THALWEG_OUT_OF_LINE void gradient_by_rows(const Tile<T>& view, const T* slope, T
   const Tile<T> tile = view;
   for (Index first = 0; first < tile.rows; first += 4, add = true) {
     Vec<T> factors[4];
-    unrolled<4>([&](Index i) { factors[i] = Vec<T>(first + i < tile.rows ? slope[first + i] : 0); });
+    unrolled<4>(
+        [&](Index i) { factors[i] = Vec<T>(first + i < tile.rows ? slope[first + i] : 0); });
     const auto accumulate = [&]<std::size_t Rows>(Index j, const Vec<T>(&x)[Rows]) {
       Vec<T> sum = factors[0] * x[0];
       unrolled<Rows - 1>([&](Index i) { sum = fma(factors[i + 1], x[i + 1], sum); });

@@ -9,7 +9,8 @@
 namespace thalweg::THALWEG_TARGET {
 
 template <class T, class Source>
-THALWEG_FLATTEN void pack_rows(const Features x, const Selection rows, const T* centre, const Tile<T> tile) {
+THALWEG_FLATTEN void pack_rows(const Features x, const Selection rows, const T* centre,
+                               const Tile<T> tile) {
   const auto* values = static_cast<const Source*>(x.values);
   const Index whole = x.columns - x.columns % kLanes<T>;
   constexpr Index kPerLine = kCacheLine / sizeof(Source);
@@ -34,8 +35,8 @@ THALWEG_FLATTEN void pack_rows(const Features x, const Selection rows, const T* 
 
 // A vector's worth of neighbouring rows of a column-major matrix, by transposing squares.
 template <class T, class Source>
-THALWEG_FLATTEN void pack_run(const Source* from, const Source* later, const Features& x, const T* centre, T* to,
-              Index stride) {
+THALWEG_FLATTEN void pack_run(const Source* from, const Source* later, const Features& x,
+                              const T* centre, T* to, Index stride) {
   for (Index j = 0; j < x.columns; j += kLanes<T>) {
     Vec<T> square[kLanes<T>];
     unrolled<kLanes<T>>([&](Index i) {
@@ -77,7 +78,8 @@ void pack_strided(const Features x, const Selection rows, const T* centre, const
 }
 
 template <class T>
-THALWEG_FLATTEN void pack_sparse(const Features& x, const Selection rows, const T* centre, const Tile<T> tile) {
+THALWEG_FLATTEN void pack_sparse(const Features& x, const Selection rows, const T* centre,
+                                 const Tile<T> tile) {
   with_csr(x, [&](auto csr) {
     for (Index row = 0; row < rows.count; ++row) {
       T* to = tile.x + row * tile.stride;
@@ -137,8 +139,8 @@ template <class T>
 inline constexpr T kOnes[] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
 
 template <class T>
-THALWEG_FLATTEN void pack_targets(const Targets& y, const Selection& rows, const double* shift, const double* gain,
-                  const Tile<T>& tile) {
+THALWEG_FLATTEN void pack_targets(const Targets& y, const Selection& rows, const double* shift,
+                                  const double* gain, const Tile<T>& tile) {
   const auto same = [](auto value) { return value; };
   const auto numbers = [&](const auto* values) {
     for (Index output = 0; output < y.columns; ++output) {
@@ -157,8 +159,8 @@ THALWEG_FLATTEN void pack_targets(const Targets& y, const Selection& rows, const
   } else if (y.type == TargetType::kDouble) {
     numbers(static_cast<const double*>(y.values));
   }
-  for_each_vector<T>(rows.count,
-                     [&](Index row, auto access) { store(tile.weight + row, access.get(kOnes<T>)); });
+  for_each_vector<T>(
+      rows.count, [&](Index row, auto access) { store(tile.weight + row, access.get(kOnes<T>)); });
   if (y.weights != nullptr) gather(y.weights, 1, rows, tile.weight, same);
 }
 

@@ -33,7 +33,7 @@ struct Csr {
     prefetch(starts + rows.ids[row + rows.ahead]);
     const RowId soon = rows.ids[row + rows.ahead / 4];
     constexpr Index kPerLine = kCacheLine / 8;
-    const Index end = smaller(starts[soon + Index{1}], starts[soon] + 16 * kPerLine);
+    const Index end = smaller(starts[soon + Index{1}] + kPerLine - 1, starts[soon] + 16 * kPerLine);
     for (Index entry = starts[soon]; entry < end; entry += kPerLine) {
       prefetch(values + entry);
       prefetch(indices + entry);
@@ -55,8 +55,8 @@ THALWEG_INLINE void with_csr(const Features& x, const Body& body) {
   }
 }
 
-THALWEG_FLATTEN inline void sparse_scores(const Features& x, const Selection& selection, const double* weights,
-                          const Tile<double>& view) {
+THALWEG_FLATTEN inline void sparse_scores(const Features& x, const Selection& selection,
+                                          const double* weights, const Tile<double>& view) {
   const Selection rows = selection;
   const Tile<double> tile = view;
   with_csr(x, [=](auto csr) {
@@ -78,34 +78,39 @@ THALWEG_FLATTEN inline void sparse_scores(const Features& x, const Selection& se
   });
 }
 
-template <class Matrix, class Entry>
-THALWEG_INLINE void scatter_rows(const Matrix csr, const Selection rows, const Tile<double> tile,
-                                 const double* lines, double* sums, const Entry& entry) {
-  for (Index row = 0; row < rows.count; ++row) {
-    if (tile.outputs == 1) {
-      const double factor = lines[row];
-      if (factor == 0) continue;
-      csr.for_each(rows.ids[row], [=](Index j, double x) { sums[j] += factor * entry(x); });
-      continue;
-    }
-    for (Index k = 0; k < tile.outputs; ++k) tile.scratch[k] = lines[k * tile.pitch + row];
-    for_each_vector<double>(tile.outputs, [&](Index first, auto access) {
-      const Vec<double> factors = load(tile.scratch + first);
-      csr.for_each(rows.ids[row], [&](Index j, double x) {
-        double* to = sums + j * tile.outputs + first;
-        access.put(to, fma(factors, Vec<double>(entry(x)), access.get(to)));
+THALWEG_FLATTEN inline void sparse_scatter(const Features& x, const Selection& selection,
+                                           const Tile<double>& view, double* sums) {
+  const Selection rows = selection;
+  const Tile<double> tile = view;
+  with_csr(x, [=](auto csr) {
+    for (Index row = 0; row < rows.count; ++row) {
+      if (tile.outputs == 1) {
+        const double factor = tile.slope[row];
+        if (factor == 0) continue;
+        csr.for_each(rows.ids[row], [=](Index j, double value) { sums[j] += factor * value; });
+        continue;
+      }
+      for (Index k = 0; k < tile.outputs; ++k) tile.scratch[k] = tile.slope[k * tile.pitch + row];
+      for_each_vector<double>(tile.outputs, [&](Index first, auto access) {
+        const Vec<double> factors = load(tile.scratch + first);
+        csr.for_each(rows.ids[row], [&](Index j, double value) {
+          double* to = sums + j * tile.outputs + first;
+          access.put(to, fma(factors, Vec<double>(value), access.get(to)));
+        });
       });
-    });
-  }
+    }
+  });
 }
 
-THALWEG_FLATTEN inline void sparse_scatter(const Features& x, const Selection& rows, const Tile<double>& tile,
-                           const double* lines, bool squared, double* sums) {
-  with_csr(x, [&](auto csr) {
-    if (squared) {
-      scatter_rows(csr, rows, tile, lines, sums, [](double value) { return value * value; });
-    } else {
-      scatter_rows(csr, rows, tile, lines, sums, [](double value) { return value; });
+THALWEG_FLATTEN inline void sparse_moments(const Features& x, const Selection& rows,
+                                           const double* weights, double* pairs) {
+  with_csr(x, [=](auto csr) {
+    for (Index row = 0; row < rows.count; ++row) {
+      csr.prefetch_for(rows, row);
+      csr.for_each(rows.ids[row], [=, weight = weights[row]](Index j, double value) {
+        pairs[2 * j] += weight * value;
+        pairs[2 * j + 1] += weight * value * value;
+      });
     }
   });
 }

@@ -5,6 +5,7 @@
 #include "kernels/shuffle.hpp"
 #include "kernels/sparse.hpp"
 #include "kernels/update.hpp"
+#include "kernels/vectors.hpp"
 
 namespace thalweg::THALWEG_TARGET {
 namespace {
@@ -42,7 +43,8 @@ extern const KernelTable kTable;
 constinit const KernelTable kTable = {.name = THALWEG_TARGET_NAME,
                                       .single = kernels_of<float>(Losses{}, Rules{}),
                                       .twice = kernels_of<double>(Losses{}, Rules{}),
-                                      .sparse = {sparse_scores, sparse_scatter},
+                                      .sparse = {sparse_scores, sparse_scatter, sparse_moments},
+                                      .add_and_dot = add_and_dot,
                                       .shuffle = shuffle};
 
 }  // namespace thalweg::THALWEG_TARGET

@@ -28,10 +28,10 @@ void advance(const Hyper& hyper, double lr, Clock& clock, Step<double>& step) {
 
 template <class T>
 THALWEG_INLINE Step<Vec<T>> spread_step(const Step<double>& step) {
-  return {splat<T>(step.lr),        splat<T>(step.beta1),         splat<T>(step.gain1),
-          splat<T>(step.beta2),     splat<T>(step.gain2),         splat<T>(step.eps),
-          splat<T>(step.unbias),    splat<T>(step.lookahead),     splat<T>(step.gradient_gain),
-          splat<T>(step.decay),     splat<T>(step.shrink)};
+  return {splat<T>(step.lr),     splat<T>(step.beta1),     splat<T>(step.gain1),
+          splat<T>(step.beta2),  splat<T>(step.gain2),     splat<T>(step.eps),
+          splat<T>(step.unbias), splat<T>(step.lookahead), splat<T>(step.gradient_gain),
+          splat<T>(step.decay),  splat<T>(step.shrink)};
 }
 
 // Replaces each vector of weights by `formula(weights, state, step, read)`, where `read(array)`
@@ -51,7 +51,8 @@ THALWEG_INLINE void transform_weights(const Parameters<T> parameters, const Step
 }
 
 template <class Rule, class T>
-THALWEG_FLATTEN void update(const Parameters<T>& parameters, const T* gradient, const Step<double>& scalars) {
+THALWEG_FLATTEN void update(const Parameters<T>& parameters, const T* gradient,
+                            const Step<double>& scalars) {
   using V = Vec<T>;
   const bool decays = scalars.decay != 0;
   transform_weights<Rule>(parameters, scalars, [=](V w, V* state, const Step<V>& step, auto read) {
@@ -63,7 +64,7 @@ THALWEG_FLATTEN void update(const Parameters<T>& parameters, const T* gradient, 
 
 template <class Rule, class T>
 THALWEG_FLATTEN void penalised_update(const Parameters<T>& parameters, const T* gradient,
-                      const Penalty<T>& strengths, const Step<double>& scalars) {
+                                      const Penalty<T>& strengths, const Step<double>& scalars) {
   using V = Vec<T>;
   const Penalty<T> penalty = strengths;
   transform_weights<Rule>(parameters, scalars, [=](V w, V* state, const Step<V>& step, auto read) {
@@ -80,8 +81,8 @@ THALWEG_FLATTEN void penalised_update(const Parameters<T>& parameters, const T* 
 }
 
 template <class Rule, class T>
-THALWEG_FLATTEN void catch_up(const Parameters<T>& parameters, const T* skipped, const Penalty<T>& strengths,
-              const Step<double>& scalars) {
+THALWEG_FLATTEN void catch_up(const Parameters<T>& parameters, const T* skipped,
+                              const Penalty<T>& strengths, const Step<double>& scalars) {
   using V = Vec<T>;
   const Penalty<T> penalty = strengths;
   transform_weights<Rule>(parameters, scalars, [=](V w, V* state, const Step<V>& step, auto read) {

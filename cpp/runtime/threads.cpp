@@ -56,7 +56,9 @@ class alignas(2 * kCacheLine) Worker {
     job_ = &job;
     state_ = kOffered;
     if (asleep_) {
-      { const std::scoped_lock lock(mutex_); }
+      {
+        const std::scoped_lock lock(mutex_);
+      }
       wake_.notify_one();
     }
   }
@@ -188,8 +190,8 @@ void parallel_for(Index tasks, int threads, const std::function<void(Index, Memb
   struct alignas(kCacheLine) Cursor {
     std::atomic<Index> taken{0};
   };
-  const int shares = static_cast<int>(std::clamp<Index>(std::min(threads, kMaxThreads), 1,
-                                                        std::max<Index>(tasks, 1)));
+  const int shares = static_cast<int>(
+      std::clamp<Index>(std::min(threads, kMaxThreads), 1, std::max<Index>(tasks, 1)));
   std::array<Cursor, kMaxThreads> cursors;
   const auto work = [&](Member& member) {
     for (int turn = 0; turn < shares; ++turn) {

@@ -19,12 +19,14 @@ class Chunks {
     constexpr Index kLeastCycles = 40'000;
     const Index cycles = rows_ * row_cost;
     const Index by_time = cycles / std::max(kLeastCycles, 16 * sums);
-    const Index by_memory = std::max<Index>(data.x.entries / 64, 1 << 18) / std::max<Index>(sums, 1);
+    const Index by_memory =
+        std::max<Index>(data.x.entries / 64, 1 << 18) / std::max<Index>(sums, 1);
     Index count = std::min({by_time, by_memory, rows_ / kRowUnit, Index{256}});
     if (cycles > std::max(2 * kLeastCycles, 4 * sums) && rows_ >= 2 * kRowUnit) {
       count = std::max<Index>(count, 2);
     }
-    count_ = static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(std::max<Index>(count, 1))));
+    count_ =
+        static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(std::max<Index>(count, 1))));
   }
 
   [[nodiscard]] Index count() const { return count_; }

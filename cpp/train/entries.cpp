@@ -15,7 +15,8 @@ namespace {
 template <class Position>
 void check_positions(const Features& x, int threads) {
   const auto* starts = static_cast<const Position*>(x.starts);
-  if (starts[0] != 0 || starts[x.rows] > x.entries || !std::is_sorted(starts, starts + x.rows + 1)) {
+  if (starts[0] != 0 || starts[x.rows] > x.entries ||
+      !std::is_sorted(starts, starts + x.rows + 1)) {
     throw std::invalid_argument("the sparse matrix X is corrupt: indptr is out of order or range");
   }
   constexpr Index kSpan = 1 << 18;
@@ -24,8 +25,8 @@ void check_positions(const Features& x, int threads) {
     const auto* indices = static_cast<const Position*>(x.indices) + span * kSpan;
     const Index count = std::min(kSpan, entries - span * kSpan);
     using Bits = std::make_unsigned_t<Position>;
-    const auto last = static_cast<Bits>(
-        std::min<Index>(x.columns - 1, std::numeric_limits<Position>::max()));
+    const auto last =
+        static_cast<Bits>(std::min<Index>(x.columns - 1, std::numeric_limits<Position>::max()));
     // The top bit is set by a negative index, and by one past the last column.
     Bits signs = 0;
     for (Index i = 0; i < count; ++i) {
@@ -58,7 +59,8 @@ UsedColumns renumber_columns(const Dataset& data, std::uint32_t* slots, void* in
     const Index row = data.subset != nullptr ? data.subset[position] : position;
     Index entry = position_at(x.starts, x.wide_indices, row);
     for_each_entry(x, row, [&](Index column, double value) {
-      // A slot counts only if it points back at its column. No branch, as it could not be predicted.
+      // A slot counts only if it points back at its column. No branch, as it could not be
+      // predicted.
       used.columns[count] = column;
       const Index guess = std::min<Index>(slots[column], count);
       const Index slot = used.columns[guess] == column ? guess : count;
@@ -85,7 +87,8 @@ void hash_rows(const Features& x, std::uint64_t seed, int threads, std::uint64_t
     for (Index row = chunks.start(chunk); row < chunks.start(chunk + 1); ++row) {
       std::uint64_t sum = 0;
       for_each_entry(x, row, [&](Index column, double value) {
-        const std::uint64_t key = (static_cast<std::uint64_t>(column) + seed) * 0xD1342543DE82EF95ULL;
+        const std::uint64_t key =
+            (static_cast<std::uint64_t>(column) + seed) * 0xD1342543DE82EF95ULL;
         sum += value != 0 ? mix_bits(std::bit_cast<std::uint64_t>(value) ^ key) : 0;
       });
       hashes[row] = mix_bits(sum + seed);

@@ -26,7 +26,8 @@ class TeamVerdict {
     if (step % kEvery != 0 && stall == 0s) return false;
     const auto now = Stopwatch::now();
     meeting_ += stall;
-    if (step % kEvery == 0 && stall == 0s) meeting_ += kEvery * std::min<Stopwatch::duration>(now - entered_, 2us);
+    if (step % kEvery == 0 && stall == 0s)
+      meeting_ += kEvery * std::min<Stopwatch::duration>(now - entered_, 2us);
     const auto elapsed = now - start_;
     const bool faster = meeting_ > 1ms && (elapsed - meeting_) * team < elapsed * 0.9;
     if (faster && stall > 0s) crowded_until_ = (now + 20 * meeting_).time_since_epoch().count();
@@ -56,7 +57,9 @@ class Epoch {
 
   void run(int threads) {
     constexpr Index kLeastCycles = 400'000;  // to repay waking a thread
-    threads = data_.rows * row_cost_ < kLeastCycles || TeamVerdict::cores_are_crowded() ? 1 : static_cast<int>(std::min<Index>(threads, chunks_));
+    threads = data_.rows * row_cost_ < kLeastCycles || TeamVerdict::cores_are_crowded()
+                  ? 1
+                  : static_cast<int>(std::min<Index>(threads, chunks_));
     signals_ = std::vector<Signal>(threads);
     std::unique_ptr<Replica<T>> result;
     run_together(threads, [&](Member& member) {
@@ -75,7 +78,8 @@ class Epoch {
     });
     result->write(progress_);
     for (Index chunk = 0; chunk < chunks_; ++chunk) {
-      for (Index k = 0; k < task_.outputs; ++k) progress_.loss[k] += losses_[chunk * loss_step_ + k];
+      for (Index k = 0; k < task_.outputs; ++k)
+        progress_.loss[k] += losses_[chunk * loss_step_ + k];
     }
   }
 

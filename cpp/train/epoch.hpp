@@ -49,7 +49,10 @@ bool run_sparse_epoch(const Dataset& data, const Task& task, const Descent& desc
 template <class T>
 struct Replica {
   Replica(const ModelShape& shape, const RuleKernel<T>& rule, const Progress& progress)
-      : shape(shape), slots(rule.slots), clock(*progress.clock), model(shape.import<T>(progress.model)) {
+      : shape(shape),
+        slots(rule.slots),
+        clock(*progress.clock),
+        model(shape.import<T>(progress.model)) {
     for (int s = 0; s < slots; ++s) state[s] = shape.import<T>(progress.state + s * outer_size());
   }
 

@@ -10,8 +10,8 @@
 
 namespace thalweg {
 
-// Writes each label's position among the sorted classes, which it returns. Returns none unless every
-// label is a whole number from -128 to 127.
+// Writes each label's position among the sorted classes, which it returns. Returns none unless
+// every label is a whole number from -128 to 127.
 template <class Label>
 std::vector<int> encode_small_labels(const Label* labels, Index rows, int threads,
                                      std::uint8_t* codes) {

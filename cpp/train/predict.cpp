@@ -71,12 +71,14 @@ void write_answer(Tile<T> tile, Answer answer, Index position, void* out) {
 
 // Sends every row through `body(stages, position)`.
 template <class Stages, class Body, class... Options>
-void for_all_rows(const Dataset& data, const Task& task, int threads, const Body& body, Options... options) {
+void for_all_rows(const Dataset& data, const Task& task, int threads, const Body& body,
+                  Options... options) {
   const Index row_cost = Stages::row_cost(data, task);
   const Chunks chunks(data, row_cost, 0);
   PerThread<Stages> workspaces(threads);
   parallel_for(chunks.count(), threads, [&](Index chunk, Member& member) {
-    Stages& stages = workspaces.get(member, [&] { return Stages(data, task, data.rows, options...); });
+    Stages& stages =
+        workspaces.get(member, [&] { return Stages(data, task, data.rows, options...); });
     for_each_tile(stages, data, chunks.start(chunk), chunks.start(chunk + 1), row_cost, member,
                   [&](Index position) { body(stages, position); });
   });
@@ -131,12 +133,15 @@ bool predict(const Features& x, const LinearModel& model, Answer answer, int thr
 void copy_rows(const Features& x, int threads, void* out) {
   const Dataset data{.x = x, .y = {}, .subset = nullptr, .rows = x.rows};
   const auto copy = [&]<class T>(T* rows) {
-    for_all_rows<DenseStages<T>>(data, Task{}, threads, [&](auto& stages, Index position) {
-      const Tile<T>& tile = stages.tile();
-      for (Index row = 0; row < tile.rows; ++row) {
-        std::copy_n(tile.x + row * tile.stride, x.columns, rows + (position + row) * x.columns);
-      }
-    }, Packing::kAlways);
+    for_all_rows<DenseStages<T>>(
+        data, Task{}, threads,
+        [&](auto& stages, Index position) {
+          const Tile<T>& tile = stages.tile();
+          for (Index row = 0; row < tile.rows; ++row) {
+            std::copy_n(tile.x + row * tile.stride, x.columns, rows + (position + row) * x.columns);
+          }
+        },
+        Packing::kAlways);
   };
   if (x.is_double) {
     copy(static_cast<double*>(out));

@@ -38,10 +38,11 @@ class SparseEpoch {
       const double undecayed = gain / decay;
       for (Index k = 0; k < tile.outputs; ++k) {
         double* slope = tile.slope + k * tile.pitch;
-        if (task_.fits_intercept) model[weights + k] += gain * std::accumulate(slope, slope + rows, 0.0);
+        if (task_.fits_intercept)
+          model[weights + k] += gain * std::accumulate(slope, slope + rows, 0.0);
         for (Index row = 0; row < rows; ++row) slope[row] *= undecayed;
       }
-      stages_.scatter(tile.slope, false, model);
+      stages_.scatter(model);
       member_.spend(rows * row_cost_);
     }
     settle();
@@ -68,7 +69,8 @@ class SparseEpoch {
       touched_.clear();
       behind_.clear();
       for (Index row = 0; row < rows; ++row) {
-        for_each_entry(data_.x, preview.take(1).ids[0], [&](Index j, double /*x*/) { touch(j, step); });
+        for_each_entry(data_.x, preview.take(1).ids[0],
+                       [&](Index j, double /*x*/) { touch(j, step); });
       }
       for (const Index j : centred) touch(j, step);
       if (task_.fits_intercept) touch(shape_.columns, step);
@@ -132,7 +134,8 @@ class SparseEpoch {
 
   Parameters<double> gather_parameters() {
     Parameters<double> copy{gather(replica_.model.data(), kWeights), {}, std::ssize(touched_)};
-    for (int s = 0; s < rule_.slots; ++s) copy.state[s] = gather(replica_.state[s].data(), kState + s);
+    for (int s = 0; s < rule_.slots; ++s)
+      copy.state[s] = gather(replica_.state[s].data(), kState + s);
     return copy;
   }
 

@@ -84,7 +84,8 @@ class DenseStages : public TileStages<T> {
   }
 
   // `most` bounds the rows of a tile.
-  DenseStages(const Dataset& data, const Task& task, Index most, Packing packing = Packing::kIfFaster)
+  DenseStages(const Dataset& data, const Task& task, Index most,
+              Packing packing = Packing::kIfFaster)
       : TileStages<T>(data, task, std::min(most, tile_rows(data, task, packing)),
                       packs(data, task, packing) ? stride_of(data) : 0),
         step_(shape_of(data, task).output_step),
@@ -215,16 +216,15 @@ class SparseStages : public TileStages<double> {
   void gradient(double* sums, bool add) const {
     double* intercepts = sums + tile_.columns * tile_.outputs;
     if (!add) std::fill(sums, intercepts + tile_.outputs, 0.0);
-    scatter(tile_.slope, false, sums);
+    scatter(sums);
     for (Index k = 0; k < tile_.outputs; ++k) {
       const double* line = tile_.slope + k * tile_.pitch;
       intercepts[k] += std::accumulate(line, line + tile_.rows, 0.0);
     }
   }
 
-  void scatter(const double* lines, bool squared, double* sums) const {
-    sparse_.scatter(data_.x, rows_, tile_, lines, squared, sums);
-  }
+  void scatter(double* sums) const { sparse_.scatter(data_.x, rows_, tile_, sums); }
+  void moments(double* pairs) const { sparse_.moments(data_.x, rows_, tile_.weight, pairs); }
 
   void finish(double* gradient) const {
     for (Index k = 0; k < tile_.outputs; ++k) {

@@ -16,7 +16,8 @@ void update_range(Index rule, const StepArrays& arrays, Index first, Index end,
   const RuleKernel<T>& kernel = kernels<T>().rules[rule];
   const auto update = [&](Index from, Index to) {
     Parameters<T> parameters{static_cast<T*>(arrays.weights) + from, {}, to - from};
-    for (int s = 0; s < kernel.slots; ++s) parameters.state[s] = static_cast<T*>(arrays.state[s]) + from;
+    for (int s = 0; s < kernel.slots; ++s)
+      parameters.state[s] = static_cast<T*>(arrays.state[s]) + from;
     kernel.update(parameters, static_cast<const T*>(arrays.gradient) + from, step);
   };
   // NumPy aligns to 16 bytes only, and a vector across two cache lines costs double.

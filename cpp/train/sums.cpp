@@ -46,20 +46,33 @@ class Hessians {
       member.spend(tile.rows * side_ * step_ / 16);
     };
     // The gradient is done with the slopes, so their first line is free.
-    const auto add_product = [&](const T* p, const T* q, T base, T sign) {
-      const Index rows = whole_lines<T>(tile.rows);
-      for (Index i = 0; i < rows; ++i) tile.slope[i] = tile.weight[i] * p[i] * (base + sign * q[i]);
-      std::fill(tile.slope + tile.rows, tile.slope + rows, T(0));
-      add_block(tile.slope);
+    T* line = tile.slope;
+    const Index rows = whole_lines<T>(tile.rows);
+    const auto add_line = [&](const auto& curvature_at) {
+      const Index used = tile.rows;
+      for (Index i = 0; i < used; ++i) line[i] = curvature_at(i);
+      std::fill(line + used, line + rows, T(0));
+      add_block(line);
     };
-    for (Index k = 0; k < (curvature_ == Curvature::kShared ? 1 : tile.outputs); ++k) {
-      const T* line = tile.curvature + k * tile.pitch;
-      if (curvature_ == Curvature::kPairs) {
-        for (Index l = 0; l < k; ++l) add_product(line, tile.curvature + l * tile.pitch, 0, 1);
-      } else if (softmax_) {
-        add_product(line, line, 1, -1);
-      } else {
-        add_block(line);
+    const auto at = [&](Index k, Index i) { return tile.curvature[k * tile.pitch + i]; };
+    // Softmax leaves bare probabilities where the other losses leave weighted curvature.
+    const auto own = [&](Index k, Index i) {
+      return softmax_ ? tile.weight[i] * at(k, i) * (1 - at(k, i)) : at(k, i);
+    };
+    if (tile.outputs == 1) {
+      add_block(tile.curvature);
+    } else if (curvature_ == Curvature::kShared) {
+      add_line([&](Index i) {
+        T sum = 0;
+        for (Index k = 0; k < tile.outputs; ++k) sum += own(k, i);
+        return sum / static_cast<T>(tile.outputs);
+      });
+    } else {
+      for (Index k = 0; k < tile.outputs; ++k) {
+        if (curvature_ == Curvature::kSeparate) add_line([&](Index i) { return own(k, i); });
+        for (Index l = 0; curvature_ == Curvature::kPairs && l < k; ++l) {
+          add_line([&](Index i) { return tile.weight[i] * at(k, i) * at(l, i); });
+        }
       }
     }
   }
@@ -96,7 +109,14 @@ void sum_with(const Dataset& data, const Task& task, const double* outer_model, 
               int threads, const Sums& sums) {
   using T = Stages::Number;
   const ModelShape shape = Stages::shape_of(data, task);
-  const Buffer<T> model = shape.import<T>(outer_model);
+  Buffer<T> copy;
+  const T* model = nullptr;
+  if constexpr (std::is_same_v<Stages, SparseStages>)
+    model = task.outputs == 1 ? outer_model : nullptr;
+  if (model == nullptr) {
+    copy = shape.import<T>(outer_model);
+    model = copy.data();
+  }
   const Hessians<T> hessians(data, task, curvature);
   const Index row_cost = Stages::row_cost(data, task);
   const Index gradient_size = task.with_gradient ? shape.size : 0;
@@ -119,7 +139,7 @@ void sum_with(const Dataset& data, const Task& task, const double* outer_model, 
         return Stages(data, task, data.rows, Packing::kDeep);
       } else {
         Stages made(data, task, data.rows);
-        made.prepare(model.data());
+        made.prepare(model);
         return made;
       }
     });
@@ -127,7 +147,7 @@ void sum_with(const Dataset& data, const Task& task, const double* outer_model, 
     if (with_gradient) gradients[chunk] = Buffer<T>(gradient_size);
     for_each_tile(stages, data, chunks.start(chunk), chunks.start(chunk + 1), row_cost, member,
                   [&](Index /*position*/) {
-                    stages.score(model.data());
+                    stages.score(model);
                     stages.add_loss(losses.data() + job * loss_step);
                     if (with_gradient) stages.gradient(gradients[chunk].data(), true);
                     if constexpr (WithHessian) {
@@ -137,7 +157,8 @@ void sum_with(const Dataset& data, const Task& task, const double* outer_model, 
   });
 
   for (Index chunk = 0; chunk < chunks.count(); ++chunk) {
-    for (Index k = 0; k < task.outputs; ++k) sums.loss[k] += sums.factor * losses[chunk * loss_step + k];
+    for (Index k = 0; k < task.outputs; ++k)
+      sums.loss[k] += sums.factor * losses[chunk * loss_step + k];
   }
   if (gradient_size > 0) {
     const Buffer<double> total = add_chunks(gradients, shape.size);
@@ -227,12 +248,13 @@ void measure_entries(const Dataset& source, int threads, double* lines) {
     SparseStages stages(data, task, data.rows);
     partials[chunk] = Buffer<double>(2 * columns);
     for_each_tile(stages, data, chunks.start(chunk), chunks.start(chunk + 1), row_cost, member,
-                  [&](Index /*position*/) {
-                    stages.scatter(stages.tile().weight, false, partials[chunk].data());
-                    stages.scatter(stages.tile().weight, true, partials[chunk].data() + columns);
-                  });
+                  [&](Index /*position*/) { stages.moments(partials[chunk].data()); });
   });
-  std::copy_n(add_chunks(partials, 2 * columns).data(), 2 * columns, lines);
+  const Buffer<double> pairs = add_chunks(partials, 2 * columns);
+  for (Index j = 0; j < columns; ++j) {
+    lines[j] = pairs[2 * j];
+    lines[columns + j] = pairs[2 * j + 1];
+  }
 }
 
 }  // namespace thalweg

@@ -7,7 +7,7 @@ namespace thalweg {
 
 enum class Curvature : std::uint8_t {
   kNone,
-  kShared,    // one block with the first output's curvature
+  kShared,    // one block, with the outputs' mean curvature
   kSeparate,  // a block for each output
   kPairs,     // softmax: p[k] * p[l] for each l < k
 };

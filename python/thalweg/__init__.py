@@ -8,10 +8,12 @@ from . import _core
 __version__: str = _core.VERSION
 
 if TYPE_CHECKING:
-    from . import losses, optim, schedules
+    from . import losses, optim, problems, schedules
+    from . import plot as plot
     from ._classifiers import LogisticRegression, SGDClassifier
     from ._closed_form import cross_check, ridge_closed_form
     from ._config import show_config
+    from ._nonconvex import check_convexity, check_gradient, classify_point, minimize
     from ._regressors import LinearRegression, Ridge, SGDRegressor
 
 __all__ = [
@@ -20,9 +22,14 @@ __all__ = [
     "Ridge",
     "SGDClassifier",
     "SGDRegressor",
+    "check_convexity",
+    "check_gradient",
+    "classify_point",
     "cross_check",
     "losses",
+    "minimize",
     "optim",
+    "problems",
     "ridge_closed_form",
     "schedules",
     "show_config",
@@ -35,7 +42,11 @@ _HOMES = {
     "Ridge": "_regressors",
     "SGDClassifier": "_classifiers",
     "SGDRegressor": "_regressors",
+    "check_convexity": "_nonconvex",
+    "check_gradient": "_nonconvex",
+    "classify_point": "_nonconvex",
     "cross_check": "_closed_form",
+    "minimize": "_nonconvex",
     "ridge_closed_form": "_closed_form",
     "show_config": "_config",
 }
@@ -47,10 +58,11 @@ if not TYPE_CHECKING:
             value = getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
             globals()[name] = value
             return value
-        if name in __all__:
+        # `plot` is not in __all__, since it needs matplotlib.
+        if name in __all__ or name == "plot":
             return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, "plot", "__version__"]

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 
-def number(name: str, value: Any, low: float = 0, high: float = math.inf, ends: str = "[)") -> float:
+def number(
+    name: str, value: Any, low: float = 0, high: float = math.inf, ends: str = "[)"
+) -> float:
     """Return `value` as a float, if it lies between `low` and `high` with those kinds of ends."""
     if type(value) is float or (isinstance(value, Real) and not isinstance(value, bool)):
         result = float(value)

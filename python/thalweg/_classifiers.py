@@ -41,7 +41,9 @@ class _Classifier(ClassifierMixin, StreamingModel):  # type: ignore[misc]
 
     def _learn_classes(self, classes: Array) -> None:
         if len(classes) < 2:
-            raise ValueError(f"y has only one class, {classes.tolist()}; a classifier needs at least two")
+            raise ValueError(
+                f"y has only one class, {classes.tolist()}; a classifier needs at least two"
+            )
         if len(classes) > _labels.MAX_CLASSES:
             raise ValueError(
                 f"y has {len(classes):,} classes, and the limit is {_labels.MAX_CLASSES:,}; "
@@ -52,7 +54,9 @@ class _Classifier(ClassifierMixin, StreamingModel):  # type: ignore[misc]
     def _encode_targets(self, y: Any, rows: int) -> Array:
         return _labels.encode_as(as_labels(y, rows), self.classes_)
 
-    def _weigh(self, y: Array, weights: Array | None, basis: tuple[Array, Array | None] | None) -> Array | None:
+    def _weigh(
+        self, y: Array, weights: Array | None, basis: tuple[Array, Array | None] | None
+    ) -> Array | None:
         if self.class_weight is None:
             return weights
         totals = None if basis is None else np.bincount(*basis, len(self.classes_))
@@ -85,7 +89,11 @@ class _Classifier(ClassifierMixin, StreamingModel):  # type: ignore[misc]
         The first call needs `classes`: every label that the stream will hold.
         """
         known = self.__dict__.get("classes_")
-        if classes is not None and known is not None and set(known.tolist()) != set(np.ravel(classes).tolist()):
+        if (
+            classes is not None
+            and known is not None
+            and set(known.tolist()) != set(np.ravel(classes).tolist())
+        ):
             raise ValueError(f"classes={classes} is not the same as on the last call, {known}")
         self._learn_chunk(X, y, sample_weight, classes)
         return self

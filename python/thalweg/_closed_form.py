@@ -86,13 +86,17 @@ def cross_check(model: Any, X: Any, y: Any, sample_weight: Any = None) -> CrossC
     alpha = model._ridge_alpha(float(weights.sum()))
     exact = ridge_closed_form(X, y, alpha, fit_intercept=model.fit_intercept, sample_weight=weights)
     if model.coef_.shape != exact[0].shape:
-        raise ValueError(f"coef_ has shape {model.coef_.shape}, but X and y call for {exact[0].shape}")
+        raise ValueError(
+            f"coef_ has shape {model.coef_.shape}, but X and y call for {exact[0].shape}"
+        )
     unit = max(float(np.abs(y).max()), 1e-300)
 
     def objective(coef: Array, intercept: Any) -> float:
         total = alpha * np.sum((coef / unit) ** 2)
         for block in row_blocks(*X.shape):
-            total += np.sum(weights[block] @ ((X[block] @ coef.T + intercept - y[block]) / unit) ** 2)
+            total += np.sum(
+                weights[block] @ ((X[block] @ coef.T + intercept - y[block]) / unit) ** 2
+            )
         return float(total)
 
     least = objective(*exact)

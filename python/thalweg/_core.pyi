@@ -40,7 +40,12 @@ class Dataset:
     def row_hashes(self, seed: int, threads: int, /) -> Array: ...
 
 def bind_step(
-    rule: Rule, clock: Array, state: tuple[Array, ...], shapes: Sequence[Sequence[int]], threads: int, /
+    rule: Rule,
+    clock: Array,
+    state: tuple[Array, ...],
+    shapes: Sequence[Sequence[int]],
+    threads: int,
+    /,
 ) -> Callable[[Any, Any, float], bool]: ...
 def supported_targets() -> list[str]: ...
 def choose_target(name: str, /) -> None: ...
@@ -89,6 +94,9 @@ def catch_up(
     skipped: Array,
     /,
 ) -> None: ...
+def add_and_dot(
+    target: Array, factor: float, addend: Array | None, other: Array, threads: int, /
+) -> float: ...
 def permutation(rows: int, seed: int, /) -> Array: ...
 def lasso_step(
     hessian: Array, l1: Array, sweeps: int, tolerance: float, gradient: Array, point: Array, /

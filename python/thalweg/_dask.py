@@ -40,7 +40,11 @@ def _features(X: Any) -> Any:
 def _blocks(collection: Any) -> list[Any]:
     # Optimising the graph would rename the keys of data that the user has persisted.
     options = {"optimize_graph": False} if isinstance(collection, dask.array.Array) else {}
-    return list(np.ravel(np.array(collection.to_delayed(**options), object)) if options else collection.to_delayed())
+    return list(
+        np.ravel(np.array(collection.to_delayed(**options), object))
+        if options
+        else collection.to_delayed()
+    )
 
 
 def stand_in(X: Any) -> Any:
@@ -63,7 +67,10 @@ class Blocks:
         dtypes = list(X.dtypes) if hasattr(X, "columns") else [X.dtype]
         self.float32 = all(dtype == np.float32 for dtype in dtypes)
         features = _blocks(self._X)
-        others = [self._aligned("y", y, len(features)), self._aligned("sample_weight", weights, len(features))]
+        others = [
+            self._aligned("y", y, len(features)),
+            self._aligned("sample_weight", weights, len(features)),
+        ]
         self._blocks = list(zip(features, *others, strict=True))
 
     @functools.cached_property
@@ -76,9 +83,15 @@ class Blocks:
     def _aligned(self, name: str, values: Any, count: int) -> list[Any]:
         if values is None or (not is_dask(values) and np.ndim(values) == 0):
             return [values] * count
-        array = _as_array(values) if is_dask(values) else dask.array.from_array(np.asanyarray(values), -1)
+        array = (
+            _as_array(values)
+            if is_dask(values)
+            else dask.array.from_array(np.asanyarray(values), -1)
+        )
         if math.isnan(array.shape[0]):
-            if array.numblocks[0] == count and not (isinstance(self._X, dask.array.Array) and not math.isnan(self._X.shape[0])):
+            if array.numblocks[0] == count and not (
+                isinstance(self._X, dask.array.Array) and not math.isnan(self._X.shape[0])
+            ):
                 return _blocks(array)
             array = array.compute_chunk_sizes()
         if array.shape[0] != sum(self._lengths):
@@ -87,7 +100,10 @@ class Blocks:
 
     def reduce(self, summarise: Callable[..., Any], combine: Callable[[list[Any]], Any]) -> Any:
         """Summarise each block and combine in a fixed order. A block with no rows gives None."""
-        summarise, merge = dask.delayed(summarise), dask.delayed(functools.partial(_combine, combine))
+        summarise, merge = (
+            dask.delayed(summarise),
+            dask.delayed(functools.partial(_combine, combine)),
+        )
         parts = [summarise(*block) for block in self._blocks]
         while len(parts) > _FAN_IN:
             parts = [merge(*parts[i : i + _FAN_IN]) for i in range(0, len(parts), _FAN_IN)]
@@ -163,12 +179,19 @@ def _pool_surveys(parts: list[tuple[int, float, Moments]]) -> tuple[int, float, 
 
 class DaskRows:
     latency = 0.05
-    sparse = False
+    threads = 1
 
     def __init__(
-        self, blocks: Blocks, encode: Callable[[Any, int], Array], class_factors: Array | None, threads: int
+        self,
+        blocks: Blocks,
+        encode: Callable[[Any, int], Array],
+        class_factors: Array | None,
+        threads: int,
     ) -> None:
-        self._blocks, self._reader = blocks, functools.partial(_Reader, encode, class_factors, threads)
+        self._blocks, self._reader = (
+            blocks,
+            functools.partial(_Reader, encode, class_factors, threads),
+        )
         self.columns, self.float32 = blocks.columns, blocks.float32
         self.count, entries, self._moments = self._reduce(_survey, _pool_surveys)
         self.entries_per_row, self.weight = entries / self.count, self._moments.weight
@@ -182,15 +205,26 @@ class DaskRows:
         return moments
 
     def target_moments(self, gain: Array | None = None) -> Moments:
-        moments: Moments = self._reduce(functools.partial(LocalRows.target_moments, gain=gain), Moments.pooled)
+        moments: Moments = self._reduce(
+            functools.partial(LocalRows.target_moments, gain=gain), Moments.pooled
+        )
         return moments
 
     def largest_targets(self) -> Array:
         largest: Array = self._reduce(LocalRows.largest_targets, np.maximum.reduce)
         return largest
 
-    def means(self, task: Task, model: Array, gradient: bool, curvature: Curvature, single: bool) -> Means:
-        work = functools.partial(LocalRows.sums, task=task, model=model, gradient=gradient, curvature=curvature, single=single)
+    def means(
+        self, task: Task, model: Array, gradient: bool, curvature: Curvature, single: bool
+    ) -> Means:
+        work = functools.partial(
+            LocalRows.sums,
+            task=task,
+            model=model,
+            gradient=gradient,
+            curvature=curvature,
+            single=single,
+        )
         return Means(*(part / self.weight for part in self._reduce(work, _add)))
 
     def factor(self, task: Task) -> Array:

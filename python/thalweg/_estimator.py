@@ -13,18 +13,16 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from . import _checks, _core
-from ._frame import Goal, measured_frame, plain_frame
+from ._frame import Goal
 from ._holdout import split_weights
 from ._inputs import as_matrix, as_weights, core_source, is_dask, refuse_non_finite
 from ._loss_table import Loss
-from ._machine import require_memory, thread_count
+from ._machine import thread_count
 from ._objective import Objective
 from ._rows import LocalRows, Rows
 from ._settings import Settings, draw_seed, read_settings
-from ._solvers.least_squares import fit_least_squares
-from ._solvers.minibatch import fit_minibatch
+from ._solvers.choice import solve
 from ._solvers.monitor import Monitor, Outcome
-from ._solvers.newton import fit_newton
 from ._types import Array, Matrix
 
 _FORMAT = 1
@@ -55,7 +53,9 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         """Return more targets of the kind already noted."""
         raise NotImplementedError
 
-    def _weigh(self, y: Array, weights: Array | None, basis: tuple[Array, Array | None] | None) -> Array | None:
+    def _weigh(
+        self, y: Array, weights: Array | None, basis: tuple[Array, Array | None] | None
+    ) -> Array | None:
         """Apply class weights, where `basis` is all the training targets and weights, if known."""
         return weights
 
@@ -80,7 +80,9 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
     def _goal(self, weight: float, settings: Settings) -> Goal:
         l2, l1, unit = self._penalty(weight)
         if not l2 + l1 < 1e300:
-            raise ValueError("the penalty is too strong for float64, beside the total sample weight")
+            raise ValueError(
+                "the penalty is too strong for float64, beside the total sample weight"
+            )
         return Goal(*self._loss(), l2, l1, unit, settings.fit_intercept)
 
     @contextlib.contextmanager
@@ -161,7 +163,9 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         if given[0] is not None:
             X = self._features(given[0], reset=False)
             y = self._encode_targets(given[1], X.shape[0])
-            validation = LocalRows(X, y, self._weigh(y, as_weights(given[2], len(y)), basis), rows.threads)
+            validation = LocalRows(
+                X, y, self._weigh(y, as_weights(given[2], len(y)), basis), rows.threads
+            )
             refuse_non_finite("X_val", X)
             refuse_non_finite("y_val", y)
             return rows, validation
@@ -169,7 +173,9 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
             return rows, None
         own = np.ones(len(y)) if weights is None else weights
         seed = draw_seed(self.random_state)
-        share = split_weights(rows, own, settings.validation_fraction, seed, hasattr(self, "classes_"))
+        share = split_weights(
+            rows, own, settings.validation_fraction, seed, hasattr(self, "classes_")
+        )
         share = np.divide(share, own, out=share, where=own > 0)
         full = own if rows.weights is None else rows.weights
         validation = rows.reweighted(full * share)
@@ -193,7 +199,9 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         blocks = _dask.Blocks(*training)
         factors = self._learn_dask_targets(blocks, training[1])
         if not self._loss()[0].smooth:
-            raise ValueError(f"the {self._loss()[0].name} loss has a kink, so it cannot be fitted on Dask")
+            raise ValueError(
+                f"the {self._loss()[0].name} loss has a kink, so it cannot be fitted on Dask"
+            )
         # Dask already runs a block on each core.
         threads = 1 if self.n_jobs is None else settings.threads
         encode = self._bare()._encode_targets
@@ -209,7 +217,14 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
 
     def _bare(self, *kept: str) -> Self:
         """A twin with the parameters and what is known of the columns and targets, but no weights."""
-        names = [*self._get_param_names(), "classes_", "_target_shape", "n_features_in_", "feature_names_in_", *kept]
+        names = [
+            *self._get_param_names(),
+            "classes_",
+            "_target_shape",
+            "n_features_in_",
+            "feature_names_in_",
+            *kept,
+        ]
         twin = object.__new__(type(self))
         twin.__dict__.update({name: self.__dict__[name] for name in names if name in self.__dict__})
         twin.callback = None
@@ -223,57 +238,37 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         previous: tuple[Array, Array, Any] | None,
         started: float,
     ) -> Outcome:
-        goal, recipe = self._goal(rows.weight, settings), settings.recipe
-        require_memory(
-            goal.outputs * (200.0 * (rows.columns + 16) + 2048 * settings.threads),
-            f"a model of {goal.outputs:,} outputs and {rows.columns:,} columns",
-        )
-        if recipe.solver == "newton" and not goal.loss.smooth:
-            raise ValueError(f"solver='newton' needs a smooth loss, and {goal.loss.name} has a kink")
-        if recipe.solver == "minibatch" or (recipe.solver == "auto" and not goal.loss.smooth):
-            recipe = recipe._replace(solver="nadam")
-        full_batch = recipe.solver in ("auto", "newton")
-        if full_batch:
-            settings.refuse_minibatch_settings(f"solver={recipe.solver!r} uses all rows at once")
-        elif recipe.lazy and not rows.sparse:
-            raise ValueError("lazy=True applies to sparse X, and this X is dense")
-        if recipe.scale or isinstance(recipe.solver, str):
-            frame = measured_frame(rows, goal, recipe.scale, keep_sparse=not full_batch)
-        else:
-            frame = plain_frame(rows, goal)
-        objective = Objective(rows, goal, frame)
-        start = self._start(objective, previous)
-
+        goal = self._goal(rows.weight, settings)
+        if previous is not None and (
+            previous[0].shape != (goal.outputs, rows.columns)
+            or not np.array_equal(previous[2], getattr(self, "classes_", None))
+        ):
+            raise ValueError(
+                "warm_start needs the same columns, targets and classes as the last fit"
+            )
         patience = settings.patience if settings.early_stopping else None
         monitor = Monitor(
-            objective, settings.max_iter, started, validation, patience, settings.callback, settings.verbose
+            settings.max_iter, started, validation, patience, settings.callback, settings.verbose
         )
         with contextlib.closing(monitor):
-            if not full_batch:
-                recipe = recipe._replace(seed=draw_seed(self.random_state))
-                tol = settings.tolerance(2e-3)
-                outcome = fit_minibatch(objective, start, recipe, tol, settings.patience, monitor)
-            elif recipe.solver == "auto" and goal.loss.name == "squared_error" and not (goal.l1 or patience):
-                outcome = fit_least_squares(objective, start, settings.tolerance(1e-7), monitor)
-            else:
-                tol = settings.tolerance(1e-6)
-                outcome = fit_newton(objective, start, tol, monitor, recipe.solver == "newton")
-
+            objective, outcome = solve(
+                rows,
+                goal,
+                settings,
+                previous and previous[:2],
+                monitor,
+                lambda: draw_seed(self.random_state),
+            )
         model = outcome.model if monitor.best_model is None else monitor.best_model
         self._keep(objective, model)
-        self.n_iter_, self.converged_, self.solver_ = monitor.epochs, outcome.converged, outcome.solver
+        self.n_iter_, self.converged_, self.solver_ = (
+            monitor.epochs,
+            outcome.converged,
+            outcome.solver,
+        )
         self.history_ = {name: np.array(values) for name, values in monitor.history.items()}
         self._after_fit(objective, outcome)
         return outcome
-
-    def _start(self, objective: Objective, previous: tuple[Array, Array, Any] | None) -> Array:
-        if previous is None:
-            return np.zeros(objective.shape)
-        coef, intercept, classes = previous
-        outputs, side = objective.shape
-        if coef.shape != (outputs, side - 1) or not np.array_equal(classes, getattr(self, "classes_", None)):
-            raise ValueError("warm_start needs the same columns, targets and classes as the last fit")
-        return objective.frame.from_user(objective.loss, coef, intercept * objective.goal.fits_intercept)
 
     def _keep(self, objective: Objective, model: Array) -> None:
         coef, intercept = objective.to_user(model)

@@ -39,11 +39,19 @@ class Frame(NamedTuple):
     target_size: Array
     # Whether float32 data may be worked on in float32.
     single: bool
+    # The columns' means, if they were measured and not taken off.
+    offset: Array | None = None
 
     def task(self, goal: Goal) -> Task:
         gain = 1 / self.target_size
-        parameters = goal.parameter * gain if goal.loss.name == "huber" else np.full(len(gain), goal.parameter)
-        return Task(goal.loss.name, parameters, self.centre, self.target_shift, gain, goal.fits_intercept)
+        parameters = (
+            goal.parameter * gain
+            if goal.loss.name == "huber"
+            else np.full(len(gain), goal.parameter)
+        )
+        return Task(
+            goal.loss.name, parameters, self.centre, self.target_shift, gain, goal.fits_intercept
+        )
 
     def strengths(self, goal: Goal, side: int) -> tuple[Array, Array | None]:
         """The L2 and L1 strength on each entry of a model in these coordinates."""
@@ -51,7 +59,11 @@ class Frame(NamedTuple):
 
         def on_weights(strength: float, order: int) -> Array:
             array = np.empty((goal.outputs, side))
-            array[:] = (strength * self.target_size ** (order * power - goal.loss.degree))[:, None] if strength else 0
+            array[:] = (
+                (strength * self.target_size ** (order * power - goal.loss.degree))[:, None]
+                if strength
+                else 0
+            )
             array[:, -1] = 0
             return array
 
@@ -69,13 +81,13 @@ class Frame(NamedTuple):
         coef = model[:, :-1] * size[:, None]
         intercept = model[:, -1] * size + self._intercept_shift(loss)
         if self.centre is not None:
-            intercept -= np.vecdot(coef, self.centre)
+            intercept -= np.einsum("ij,j->i", coef, self.centre)
         return coef, intercept
 
     def from_user(self, loss: Loss, coef: Array, intercept: Array) -> Array:
         intercept = intercept - self._intercept_shift(loss)
         if self.centre is not None:
-            intercept += np.vecdot(coef, self.centre)
+            intercept += np.einsum("ij,j->i", coef, self.centre)
         model: Array = np.column_stack([coef, intercept]) / self.weight_size(loss)[:, None]
         return np.ascontiguousarray(model)
 
@@ -127,14 +139,22 @@ def with_columns(
             f"(the limit is {1 / _DOUBLE_RANGE:g}); rescale it"
         )
     single = rows.float32 and 1 / _SINGLE_RANGE < smallest and largest < _SINGLE_RANGE
-    return frame._replace(centre=centre, spread=spread, reach=reach, single=bool(single))
+    return frame._replace(
+        centre=centre,
+        spread=spread,
+        reach=reach,
+        single=bool(single),
+        offset=None if scale and goal.fits_intercept else mean,
+    )
 
 
 def target_scaling(rows: Rows, goal: Goal) -> tuple[Array, Array]:
     moments = rows.target_moments()
     gain: Array = np.ones(goal.outputs)
     magnitude = np.abs(moments.mean) + moments.reach
-    if not all(1 / _DOUBLE_RANGE < size < _DOUBLE_RANGE or size == 0 for size in magnitude.tolist()):
+    if not all(
+        1 / _DOUBLE_RANGE < size < _DOUBLE_RANGE or size == 0 for size in magnitude.tolist()
+    ):
         largest = rows.largest_targets()
         if not np.isfinite(largest).all():
             rows.refuse_non_finite()
@@ -145,7 +165,9 @@ def target_scaling(rows: Rows, goal: Goal) -> tuple[Array, Array]:
     if goal.loss.robust and isinstance(rows, LocalRows):
         targets = rows.sample(4096).present_targets().astype(np.float64)
         if goal.fits_intercept:
-            shift = np.quantile(targets, goal.parameter if goal.loss.name == "quantile" else 0.5, axis=0)
+            shift = np.quantile(
+                targets, goal.parameter if goal.loss.name == "quantile" else 0.5, axis=0
+            )
         # The median distance alone is zero when most targets are equal.
         typical = 1.5 * np.median(np.abs(targets - shift), axis=0)
         size = np.where(typical > 1e-12 * size, typical, size)

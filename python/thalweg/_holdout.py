@@ -6,7 +6,9 @@ from ._rows import LocalRows
 from ._types import Array
 
 
-def split_weights(rows: LocalRows, weights: Array, fraction: float, seed: int, by_class: bool) -> Array:
+def split_weights(
+    rows: LocalRows, weights: Array, fraction: float, seed: int, by_class: bool
+) -> Array:
     """Return the weight that each row gives to the validation set.
 
     Equal rows form one group, so that none is validated against its own copy. Groups are taken in
@@ -16,7 +18,9 @@ def split_weights(rows: LocalRows, weights: Array, fraction: float, seed: int, b
     assert rows.y is not None
     present = np.flatnonzero(weights)
     targets = rows.y.reshape(len(rows.y), -1).astype(np.float64)
-    keys = (rows.hashes(seed) + LocalRows(targets, None, None, rows.threads).hashes(seed + 1))[present]
+    keys = (rows.hashes(seed) + LocalRows(targets, None, None, rows.threads).hashes(seed + 1))[
+        present
+    ]
     strata = rows.y[present] if by_class else np.zeros(len(present), np.uint8)
     order = np.argsort(keys)
     order = order[np.argsort(strata[order], kind="stable")]

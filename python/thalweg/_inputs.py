@@ -116,7 +116,9 @@ def refuse_non_finite(name: str, values: Matrix) -> None:
         kind = "NaN" if np.isnan(array[(row, *rest)]) else "infinity"
         if not dense:
             row, rest = np.searchsorted(values.indptr, row, "right") - 1, [values.indices[row]]
-        raise ValueError(f"{name} contains {kind}, at row {row}" + "".join(f", column {j}" for j in rest))
+        raise ValueError(
+            f"{name} contains {kind}, at row {row}" + "".join(f", column {j}" for j in rest)
+        )
 
 
 def _require_rows(name: str, array: Array, rows: int) -> None:

@@ -32,7 +32,9 @@ def encode(labels: Array, threads: int = 1) -> tuple[Array, Array]:
         odd = next(label for label in distinct if not isinstance(label, str))
         if all(isinstance(label, Real | np.bool_) for label in distinct):
             return _encode_numbers(np.array(listed), threads)
-        raise ValueError(f"Unknown label type: y has missing values or mixed types, such as {odd!r}")
+        raise ValueError(
+            f"Unknown label type: y has missing values or mixed types, such as {odd!r}"
+        )
     positions = {label: code for code, label in enumerate(sorted(distinct))}
     codes = np.fromiter(map(positions.__getitem__, listed), _code_type(len(positions)), len(listed))
     return np.array(list(positions), labels.dtype), codes
@@ -49,7 +51,9 @@ def _encode_numbers(labels: Array, threads: int) -> tuple[Array, Array]:
     if labels.dtype.kind == "f":
         refuse_non_finite("y", labels)
         if (classes != np.rint(classes)).any():
-            raise ValueError("Unknown label type: continuous. y must hold classes, not a regression target")
+            raise ValueError(
+                "Unknown label type: continuous. y must hold classes, not a regression target"
+            )
     return classes, inverse.astype(_code_type(len(classes)))
 
 
@@ -61,7 +65,9 @@ def encode_as(labels: Array, classes: Array) -> Array:
     known = {label: code for code, label in enumerate(classes.tolist())}
     unknown = [label for label in found.tolist() if label not in known]
     if unknown:
-        raise ValueError(f"y has the label {unknown[0]!r}, which is not among the classes {classes}")
+        raise ValueError(
+            f"y has the label {unknown[0]!r}, which is not among the classes {classes}"
+        )
     table: Array = np.array([known[label] for label in found.tolist()], _code_type(len(classes)))
     return table.take(codes)
 
@@ -89,5 +95,7 @@ def listed_weights(class_weight: Any, classes: Array) -> Array:
     strays = [label for label in class_weight if label not in labels]
     # As in scikit-learn, a fold may lack a class as long as every class that it has is listed.
     if strays and any(label not in class_weight for label in labels):
-        raise ValueError(f"class_weight names {strays[0]!r}, which is not among the classes {classes}")
+        raise ValueError(
+            f"class_weight names {strays[0]!r}, which is not among the classes {classes}"
+        )
     return np.array([_checks.number("class_weight", class_weight.get(k, 1.0)) for k in labels])

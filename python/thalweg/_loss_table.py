@@ -42,7 +42,9 @@ DEFAULT_QUANTILE = 0.5
 def loss_parameter(loss: str, epsilon: Any, quantile: Any) -> float:
     """The one number that a loss takes. A value that it would ignore is refused."""
     epsilon = _checks.positive("epsilon", DEFAULT_EPSILON if epsilon is None else epsilon)
-    quantile = _checks.number("quantile", DEFAULT_QUANTILE if quantile is None else quantile, 0, 1, "()")
+    quantile = _checks.number(
+        "quantile", DEFAULT_QUANTILE if quantile is None else quantile, 0, 1, "()"
+    )
     if epsilon != DEFAULT_EPSILON and loss != "huber":
         raise ValueError(f"epsilon applies to the huber loss, not to {loss}")
     if quantile != DEFAULT_QUANTILE and loss != "quantile":

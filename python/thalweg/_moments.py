@@ -17,7 +17,9 @@ class Moments(NamedTuple):
 
     @staticmethod
     def pooled(parts: Sequence["Moments"]) -> "Moments":
-        weights, means, variances, reaches = (np.array(column) for column in zip(*parts, strict=True))
+        weights, means, variances, reaches = (
+            np.array(column) for column in zip(*parts, strict=True)
+        )
         weight = float(weights.sum())
         shares = (weights / weight)[:, None]
         # Measured from one of them, so that the mean of a constant column stays exact.

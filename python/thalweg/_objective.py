@@ -6,14 +6,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from . import _core
 from ._frame import Frame, Goal
 from ._rows import Curvature, Rows
 from ._types import Array
-
-
-def dot(a: Array, b: Array) -> float:
-    """Kept out of BLAS, whose threads would go on spinning against ours."""
-    return float(np.vdot(a, b) if a.size <= 8192 else np.einsum("i,i", a.ravel(), b.ravel()))
 
 
 class Point(NamedTuple):
@@ -40,13 +36,20 @@ class Objective:
         if goal.loss.name == "huber":
             self.curvature = np.minimum(self.task.parameters, 1)[:, None]
         if self.single:
-            extremes = (self.l2[:, 0].max(), self.l2[:, 0].max() / self.curvature.min(), 1 / self.curvature.min())
+            extremes = (
+                self.l2[:, 0].max(),
+                self.l2[:, 0].max() / self.curvature.min(),
+                1 / self.curvature.min(),
+            )
             self.single = bool(max(extremes) < 1e10)
 
     def on(self, rows: Rows) -> Self:
         other = copy.copy(self)
         other.rows = rows
         return other
+
+    def dot(self, a: Array, b: Array) -> float:
+        return _core.add_and_dot(a, 0.0, None, b, self.rows.threads)
 
     def spread(self) -> Array:
         """The mean square of each column, and of the intercept's."""
@@ -56,12 +59,16 @@ class Objective:
         return spread
 
     def penalty(self, model: Array, pull: Array | None = None) -> Array:
-        parts: Array = 0.5 * np.einsum("ij,ij->i", self.l2 * model if pull is None else pull, model)
-        if self.l1 is not None:
-            parts += np.einsum("ij,ij->i", self.l1, np.abs(model))
-        return parts
+        """By output. `pull` is the L2 term's gradient, if that is at hand."""
+        parts = 0.5 * self._dots(self.l2 * model if pull is None else pull, model)
+        return parts if self.l1 is None else parts + self._dots(self.l1, np.abs(model))
 
-    def at(self, model: Array, gradient: bool = True, curvature: Curvature = Curvature.NONE) -> Point:
+    def _dots(self, a: Array, b: Array) -> Array:
+        return np.array([self.dot(a, b)]) if len(a) == 1 else np.einsum("ij,ij->i", a, b)
+
+    def at(
+        self, model: Array, gradient: bool = True, curvature: Curvature = Curvature.NONE
+    ) -> Point:
         means = self.rows.means(self.task, model, gradient, curvature, self.single)
         pull = self.l2 * model
         parts = means.loss + self.penalty(model, pull)
@@ -75,7 +82,9 @@ class Objective:
         if self.l1 is None:
             return point.gradient
         inward = point.gradient.clip(-self.l1, self.l1)
-        slope: Array = point.gradient + np.where(point.model == 0, -inward, np.copysign(self.l1, point.model))
+        slope: Array = point.gradient + np.where(
+            point.model == 0, -inward, np.copysign(self.l1, point.model)
+        )
         return slope
 
     def in_user_units(self, parts: Array) -> float:

@@ -31,7 +31,9 @@ def merge_factors(top: Array | None, bottom: Array) -> Array:
     return np.triu(packed[:width])
 
 
-def triangular_factor(blocks: Iterable[tuple[Any, Array, Array | None]], centre: Array | None) -> Array:
+def triangular_factor(
+    blocks: Iterable[tuple[Any, Array, Array | None]], centre: Array | None
+) -> Array:
     """R of √weights·[1, X − centre, y], from blocks of (X, y, weights)."""
     factor = None
     for X, y, weights in blocks:
@@ -65,7 +67,7 @@ def solve_factor(
     if centre is not None:
         sizes = np.hypot(sizes, factor[0, 0] * centre / 64)
     noise = _EPS * max(32, min(rows, columns), math.sqrt(rows))
-    weights = _ridge(design[:columns + 1], targets[:columns + 1], alpha, sizes, noise)
+    weights = _ridge(design[: columns + 1], targets[: columns + 1], alpha, sizes, noise)
     intercept = np.zeros(targets.shape[1])
     if centre is not None:
         intercept = (factor[0, 1 + columns :] - factor[0, 1 : 1 + columns] @ weights) / factor[0, 0]

@@ -28,14 +28,20 @@ class _Regressor(RegressorMixin, StreamingModel):  # type: ignore[misc]
     def _encode_targets(self, y: Any, rows: int) -> Array:
         targets = as_targets(y, rows)
         if targets.size != rows * self._outputs():
-            raise ValueError(f"y has {targets.size // rows} targets, but the model has {self._outputs()}")
+            raise ValueError(
+                f"y has {targets.size // rows} targets, but the model has {self._outputs()}"
+            )
         if self._loss()[0].name == "poisson" and not targets.min() >= 0:
             refuse_non_finite("y", targets)
             raise ValueError("the poisson loss needs targets y that are not negative")
         return targets
 
     def _learn_dask_targets(self, blocks: Any, y: Any) -> Array | None:
-        self._target_shape = (len(y.columns),) if hasattr(y, "columns") else tuple(y.shape[1:] if hasattr(y, "shape") else np.shape(y)[1:])
+        self._target_shape = (
+            (len(y.columns),)
+            if hasattr(y, "columns")
+            else tuple(y.shape[1:] if hasattr(y, "shape") else np.shape(y)[1:])
+        )
         return None
 
     def _streams_exactly(self) -> bool:
@@ -54,7 +60,9 @@ class _Regressor(RegressorMixin, StreamingModel):  # type: ignore[misc]
         return LOSSES["squared_error"], 0.0, self._outputs()
 
     def _set_model(self, coef: Array, intercept: Array) -> None:
-        self.coef_, self.intercept_ = (coef, intercept) if self._target_shape else (coef[0], intercept[0])
+        self.coef_, self.intercept_ = (
+            (coef, intercept) if self._target_shape else (coef[0], intercept[0])
+        )
 
     def _ridge_alpha(self, weight: float) -> float:
         """The `alpha` of the same problem as a ridge regression."""

@@ -43,6 +43,7 @@ class Means(NamedTuple):
 class Rows(Protocol):
     count: int
     columns: int
+    threads: int
     weight: float
     entries_per_row: float
     sparse: bool
@@ -150,7 +151,7 @@ class LocalRows:
         lines = self.native.entry_sums(self.threads)
         mean, variance, reach = lines
         square = variance / (self.weight / self._unit)
-        mean /= (self.weight / self._unit)
+        mean /= self.weight / self._unit
         np.subtract(square, mean * mean, out=variance)
         np.sqrt(square, out=reach)
         # Sums of squares lose a small spread around a large mean, and underflow for tiny values.
@@ -177,10 +178,18 @@ class LocalRows:
         return self._targets() if self.index is None else self._targets()[self.index]
 
     def sums(
-        self, task: Task, model: Array, gradient: bool, curvature: Curvature, single: bool, per: float = 1.0
+        self,
+        task: Task,
+        model: Array,
+        gradient: bool,
+        curvature: Curvature,
+        single: bool,
+        per: float = 1.0,
     ) -> tuple[Array, Array, Array]:
         """Weighted sums of the loss and its derivatives, divided by `per`."""
-        return _core.sums(self.native, task, model, gradient, curvature, single, self._unit / per, self.threads)
+        return _core.sums(
+            self.native, task, model, gradient, curvature, single, self._unit / per, self.threads
+        )
 
     def means(
         self, task: Task, model: Array, gradient: bool, curvature: Curvature, single: bool
@@ -190,7 +199,11 @@ class LocalRows:
     def _blocks(self) -> Iterator[tuple[Any, Array, Array | None]]:
         for block in row_blocks(self.count, self.columns):
             rows = block if self.index is None else self.index[block]
-            yield self.X[rows], self._targets()[rows], None if self.weights is None else self.weights[rows]
+            yield (
+                self.X[rows],
+                self._targets()[rows],
+                None if self.weights is None else self.weights[rows],
+            )
 
     def factor(self, task: Task) -> Array:
         """R of the orthogonal factorisation of √weights·[1, X − centre, scaled y]."""

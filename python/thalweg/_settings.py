@@ -55,9 +55,13 @@ def read_settings(model: Any) -> Settings:
         _check_optimizer(solver, schedule)
     else:
         _checks.choice("solver", solver, SOLVERS, "an optimizer from thalweg.optim")
-    batch_size = None if _is(model.batch_size, "auto") else _checks.count("batch_size", model.batch_size)
+    batch_size = (
+        None if _is(model.batch_size, "auto") else _checks.count("batch_size", model.batch_size)
+    )
     if solver == "gd" and batch_size is not None:
-        raise ValueError("solver='gd' uses all rows in each step; for a batch_size, use solver='sgd'")
+        raise ValueError(
+            "solver='gd' uses all rows in each step; for a batch_size, use solver='sgd'"
+        )
     if model.callback is not None and not callable(model.callback):
         raise ValueError(f"callback must be None or a function, got {model.callback!r}")
     early_stopping = _checks.flag("early_stopping", model.early_stopping)
@@ -71,7 +75,9 @@ def read_settings(model: Any) -> Settings:
         Recipe(solver, batch_size, schedule, scale, shuffle, _checks.flag("lazy", model.lazy), 0),
         _checks.flag("fit_intercept", model.fit_intercept),
         _checks.count("max_iter", model.max_iter),
-        model.tol if model.tol is None or _is(model.tol, "auto") else _checks.number("tol", model.tol),
+        model.tol
+        if model.tol is None or _is(model.tol, "auto")
+        else _checks.number("tol", model.tol),
         _checks.flag("warm_start", model.warm_start),
         early_stopping,
         fraction,

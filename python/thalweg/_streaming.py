@@ -56,7 +56,9 @@ class StreamingModel(LinearModel):
         self._stream = self._cache = self._shown = None
         if outcome.summary is not None and self._streams_exactly():
             rows = objective.rows
-            self._stream = exact.saved_from_fit(outcome.summary, objective.frame, rows.count, rows.weight)
+            self._stream = exact.saved_from_fit(
+                outcome.summary, objective.frame, rows.count, rows.weight
+            )
             self._shown = [array.copy() for array in self._model()]
         self._seen = (objective.rows.count, objective.rows.weight)
 
@@ -96,7 +98,9 @@ class StreamingModel(LinearModel):
             model = self._model()
             if self._shown is None or not all(map(np.array_equal, model, self._shown)):
                 if model[0].shape != (self._loss()[2], rows.columns):
-                    raise ValueError(f"coef_ has shape {model[0].shape}, which does not fit X and y")
+                    raise ValueError(
+                        f"coef_ has shape {model[0].shape}, which does not fit X and y"
+                    )
                 stream = type(stream)(stream.saved.copy(), stream._plan)  # type: ignore[attr-defined]
                 stream.adopt(*model)
                 cache = cache._replace(stream=stream)
@@ -137,20 +141,39 @@ class StreamingModel(LinearModel):
         plan, saved = self._plan(settings), self._stream
         if settings.recipe.lazy and not rows.sparse:
             raise ValueError("lazy=True applies to sparse X, and this X is dense")
-        kind = "exact" if self._streams_exactly() else "wide" if wide.suits(rows, plan) else "minibatch"
-        if saved is None or (saved["kind"] != kind and not (saved["kind"] == "minibatch" and kind == "wide")):
-            count, weight = self.__dict__.get("_seen", (0, 0.0)) if saved is None else (saved["rows"], saved["weight"])
+        kind = (
+            "exact"
+            if self._streams_exactly()
+            else "wide"
+            if wide.suits(rows, plan)
+            else "minibatch"
+        )
+        if saved is None or (
+            saved["kind"] != kind and not (saved["kind"] == "minibatch" and kind == "wide")
+        ):
+            count, weight = (
+                self.__dict__.get("_seen", (0, 0.0))
+                if saved is None
+                else (saved["rows"], saved["weight"])
+            )
             if saved is not None:
                 self._publish()
                 self._shown = None
             saved = {"kind": kind, "rows": count, "weight": weight}
             if kind != "exact":
-                saved |= {"chunks": 0, "seed": draw_seed(self.random_state), "caution": 1.0, "alarm": 100.0}
+                saved |= {
+                    "chunks": 0,
+                    "seed": draw_seed(self.random_state),
+                    "caution": 1.0,
+                    "alarm": 100.0,
+                }
         return self._cache_of(settings, plan, saved)
 
     def _cache_of(self, settings: Settings, plan: Plan, saved: Saved) -> _Cache:
         read = _parameter_reader(type(self))
-        return _Cache(read, read(self.__dict__), settings.threads, _STREAMS[saved["kind"]](saved, plan))
+        return _Cache(
+            read, read(self.__dict__), settings.threads, _STREAMS[saved["kind"]](saved, plan)
+        )
 
     def _publish(self) -> None:
         """Work out the attributes that `partial_fit` left for later."""

@@ -47,6 +47,11 @@ def mapped_from_file(array: Any) -> bool:
     return isinstance(array, np.memmap)
 
 
+def shuffles_well(rows: LocalRows) -> bool:
+    """Whether dense rows can be read in any order at little cost, as they lie."""
+    return not rows.sparse and rows.X.strides[1] == rows.X.itemsize and not mapped_from_file(rows.X)
+
+
 def automatic_batch(rows: LocalRows) -> int:
     """Large enough for the kernels' speed, and small enough for many steps in an epoch."""
     batch = min(max(rows.count / 64, 8), 256)
@@ -87,11 +92,15 @@ UNBOUNDED = ("squared_error", "squared_hinge", "poisson")
 
 
 class Descent:
-    def __init__(self, objective: Objective, recipe: Recipe, batch: int, gradient_size: float = 1.0) -> None:
+    def __init__(
+        self, objective: Objective, recipe: Recipe, batch: int, gradient_size: float = 1.0
+    ) -> None:
         self.objective, self.recipe, self.batch = objective, recipe, batch
         self.automatic = isinstance(recipe.solver, str)
         solver = recipe.solver
-        self.optimizer = named_optimizer(solver, gradient_size) if isinstance(solver, str) else solver
+        self.optimizer = (
+            named_optimizer(solver, gradient_size) if isinstance(solver, str) else solver
+        )
         # With no eps at all, a column of zeros would divide zero by zero.
         self.rule = self.optimizer._rule(least_eps=1e-30)
         scale = preconditioner(objective, batch) if recipe.scale else None
@@ -131,7 +140,9 @@ class Descent:
                 rates = [self.optimizer._rate_at(first + step) for step in range(steps)]
             else:
                 stages = min(steps, _STAGES)
-                rates = [rate((done + window.count * i / stages) / rows.count) for i in range(stages)]
+                rates = [
+                    rate((done + window.count * i / stages) / rows.count) for i in range(stages)
+                ]
             self.last_rate = min(rates[0], self.rate_limit)
             total += self.run(window, rates, mean_weight)
             done += window.count
@@ -148,7 +159,9 @@ class Descent:
             self.model,
             self.state,
             self.clock,
-            rates if self.rate_limit == math.inf else [min(rate, self.rate_limit) for rate in rates],
+            rates
+            if self.rate_limit == math.inf
+            else [min(rate, self.rate_limit) for rate in rates],
             self.batch,
             self.automatic,
             mean_weight,

@@ -11,6 +11,7 @@ from .._machine import has_memory
 from .._objective import Objective
 from .._rows import Curvature
 from .._types import Array
+from .diagonal import reciprocal
 
 # The side of the largest matrix that is ever factored.
 MAX_SIDE = 10_000
@@ -35,7 +36,9 @@ class Costs:
             per_row = rows.entries_per_row * (0.4 + 0.1 * outputs) + 5
         else:
             per_row = side * (1 if objective.single else 2) * (0.08 + 0.012 * outputs) + 1
-        self.one_pass = rows.latency + 1e-9 * (rows.count * (per_row + outputs) + 10 * outputs * side)
+        self.one_pass = rows.latency + 1e-9 * (
+            rows.count * (per_row + outputs) + 10 * outputs * side
+        )
 
     def _layout(self, curvature: Curvature) -> tuple[int, int, int]:
         """The blocks summed, the matrices factored, and the side of each."""
@@ -80,7 +83,9 @@ def assemble(objective: Objective, curvature: Curvature, blocks: Array) -> Array
         if objective.l1 is None:
             # The gradient is zero along those directions; curvature there only makes it solvable.
             columns = np.arange(side)
-            whole[:, columns, :, columns] += (diagonals(blocks).reshape(outputs, side).min(axis=0) / outputs)[:, None, None]
+            whole[:, columns, :, columns] += (
+                diagonals(blocks).reshape(outputs, side).min(axis=0) / outputs
+            )[:, None, None]
     diagonals(blocks)[...] += l2[: len(blocks)]
     if not objective.goal.fits_intercept:
         intercepts = slice(side - 1, None, side)
@@ -98,7 +103,9 @@ def _cholesky(matrix: Array) -> Array | None:
     factor = matrix.T.copy(order="F")
     for start in range(0, len(factor), _PANEL):
         end = start + _PANEL
-        corner, failed = lapack.dpotrf(factor[start:end, start:end], lower=1, clean=0, overwrite_a=1)
+        corner, failed = lapack.dpotrf(
+            factor[start:end, start:end], lower=1, clean=0, overwrite_a=1
+        )
         if failed:
             return None
         factor[start:end, start:end] = corner
@@ -118,8 +125,7 @@ class Factored:
 
     def __init__(self, matrices: Array, jitter: float) -> None:
         diagonal = diagonals(matrices)
-        # A weight with no curvature, such as a constant column's, stays where it is.
-        self.scale = np.divide(1, np.sqrt(diagonal), np.zeros(diagonal.shape), where=diagonal > 0)
+        self.scale = np.sqrt(reciprocal(diagonal))
         matrices *= self.scale[:, :, None]
         matrices *= self.scale[:, None, :]
         self.matrices = matrices
@@ -146,7 +152,7 @@ class Factored:
         else:
             for factor, line in zip(self._factors, scaled, strict=True):
                 line[:] = lapack.dpotrs(factor, line, 1)[0]
-        solution: Array = (scaled * self.scale).reshape(vectors.shape)
+        solution: Array = np.multiply(scaled, self.scale, order="C").reshape(vectors.shape)
         return solution
 
     def lasso_step(self, model: Array, gradient: Array, l1: Array) -> Array:

@@ -3,36 +3,47 @@
 from collections import deque
 from collections.abc import Callable
 
-from .._objective import dot
+from .._core import add_and_dot
 from .._types import Array
 
 
 class Memory:
-    def __init__(self, length: int) -> None:
+    def __init__(self, length: int, threads: int) -> None:
         self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=length)
+        self._threads = threads
 
     def clear(self) -> None:
         self._pairs.clear()
 
+    def _dot(self, a: Array, b: Array) -> float:
+        return add_and_dot(a, 0.0, None, b, self._threads)
+
     def remember(self, move: Array, change: Array) -> None:
         """Note that the gradient changed by `change` over `move`."""
-        curvature = dot(move, change)
+        curvature = self._dot(move, change)
         if curvature > 0:
             self._pairs.append((move, change, curvature))
 
-    def solve(self, gradient: Array, base: Callable[[Array], Array], rescale: bool) -> Array:
-        """Apply the estimated inverse Hessian. `rescale` fits the size of `base` to the last move."""
-        if not self._pairs:
-            return base(gradient)
-        rest = gradient.copy()
+    def descent(self, gradient: Array, base: Callable[[Array], Array], rescale: bool) -> Array:
+        """The quasi-Newton step. `rescale` fits the size of the inverse `base` to the last move."""
+        vector = -gradient
+        # Each update of the vector also takes the dot product that the next one needs.
+        factor, addend = 0.0, None
         shares = []
         for move, change, curvature in reversed(self._pairs):
-            shares.append(dot(move, rest) / curvature)
-            rest -= shares[-1] * change
-        result = base(rest)
-        if rescale:
+            shares.append(add_and_dot(vector, factor, addend, move, self._threads) / curvature)
+            factor, addend = -shares[-1], change
+        add_and_dot(vector, factor, addend, vector, self._threads)
+        vector = base(vector)
+        if rescale and self._pairs:
             _, change, curvature = self._pairs[-1]
-            result *= curvature / max(dot(change, base(change)), 1e-300)
+            vector *= curvature / max(self._dot(change, base(change)), 1e-300)
+        addend = None
         for move, change, curvature in self._pairs:
-            result += (shares.pop() - dot(change, result) / curvature) * move
-        return result
+            factor = (
+                shares.pop()
+                - add_and_dot(vector, factor, addend, change, self._threads) / curvature
+            )
+            addend = move
+        add_and_dot(vector, factor, addend, vector, self._threads)
+        return vector

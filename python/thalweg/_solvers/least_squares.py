@@ -1,6 +1,6 @@
 """Squared loss under an L2 penalty: one Gram pass and refinement, where that is accurate."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import blas
@@ -12,7 +12,7 @@ from .._rows import Curvature, LocalRows
 from .._types import Array
 from .hessian import Costs, Factored, assemble, diagonals
 from .monitor import Monitor, Outcome
-from .newton import Search, fit_newton
+from .newton import fit_newton
 
 # The smallest eigenvalue of the scaled Gram matrix at which refinement still converges quickly.
 _SINGLE_FLOOR = 1e-4
@@ -32,37 +32,41 @@ class Summary(NamedTuple):
     cross: Array | None
 
 
-def fit_least_squares(objective: Objective, start: Array, tol: float | None, monitor: Monitor) -> Outcome:
+def fit_least_squares(objective: Objective, start: Array, tol: Any, monitor: Monitor) -> Outcome:
     rows, costs = objective.rows, Costs(objective)
     wide = rows.count <= rows.columns and isinstance(rows, LocalRows) and not rows.sparse
     if wide and rows.columns > 64 and has_memory(32.0 * rows.count**2):
         outcome = _solve_dual(objective) or _solve_orthogonal(objective)
-    elif not costs.affordable(Curvature.SHARED):
-        return fit_newton(objective, start, tol, monitor, exact=False)
+    elif not costs.affordable(Curvature.SHARED) or (
+        # Without a penalty only a factorisation can tell dependent columns from nearly dependent.
+        objective.goal.l2
+        and rows.columns > SUMMARY_COLUMNS
+        and costs.hessian(Curvature.SHARED, rows.count)
+        > (12 if rows.float32 else 20) * costs.one_pass
+        and (rows.sparse or rows.count > 16 * rows.columns)
+    ):
+        # Weights are as accurate as the square root of the objective.
+        tight = 1e-7 if rows.float32 else 1e-10
+        return fit_newton(objective, start, tight if tol == "auto" else tol, monitor, exact=False)
     else:
-        passes = int(costs.hessian(Curvature.SHARED, rows.count) / costs.one_pass)
-        quick = _try_iterating(objective, start, tol, passes) if passes > 16 and objective.goal.l2 else None
-        outcome = quick or _solve_gram(objective) or _solve_orthogonal(objective)
+        outcome = _solve_gram(objective) or _solve_orthogonal(objective)
     result, parts = outcome
-    monitor.record(result.model, objective.at(result.model, False).parts if parts is None else parts, 1.0)
+    monitor.record(
+        result.model, objective.at(result.model, False).parts if parts is None else parts, 1.0
+    )
     return result
 
 
 _Solved = tuple[Outcome, Array | None]
 
 
-def _try_iterating(objective: Objective, start: Array, tol: float | None, passes: int) -> _Solved | None:
-    """Wide columns with little correlation converge in fewer passes than a Gram matrix costs."""
-    search = Search(objective, tol or 0.0, exact=False)
-    search.begin(start, warm_up=False)
-    if not search.run_cheaply(passes):
-        return None
-    return Outcome(search.point.model, search.name, True), search.point.parts
-
-
 def _solve_gram(objective: Objective) -> _Solved | None:
     point = objective.at(np.zeros(objective.shape), True, Curvature.SHARED)
-    gram = point.hessian[0] * objective.rows.weight if objective.rows.columns <= SUMMARY_COLUMNS else None
+    gram = (
+        point.hessian[0] * objective.rows.weight
+        if objective.rows.columns <= SUMMARY_COLUMNS
+        else None
+    )
     factored = Factored(assemble(objective, Curvature.SHARED, point.hessian), 0.0)
     rounding = 1e-6 if objective.single else 1e-15
     floor = _SINGLE_FLOOR if objective.single else _DOUBLE_FLOOR
@@ -106,7 +110,11 @@ def _solve_dual(objective: Objective) -> _Solved | None:
     rows, task = objective.rows, objective.task
     assert isinstance(rows, LocalRows)
     present = slice(None) if rows.index is None else rows.index
-    shares = np.full(rows.count, 1 / rows.count) if rows.weights is None else rows.weights[present] / rows.weight
+    shares = (
+        np.full(rows.count, 1 / rows.count)
+        if rows.weights is None
+        else rows.weights[present] / rows.weight
+    )
     roots = np.sqrt(shares)[:, None]
     mean = np.zeros(rows.columns)
     width = max(2**19 // rows.count, 256)
@@ -138,6 +146,8 @@ def _solve_dual(objective: Objective) -> _Solved | None:
     for block in blocks:
         model[:, :-1][:, block] = np.einsum("ki,ij->kj", dual, centred(block))
     if task.fits_intercept:
-        model[:, -1] = offset - np.vecdot(model[:, :-1], mean if task.centre is None else mean - task.centre)
+        model[:, -1] = offset - np.vecdot(
+            model[:, :-1], mean if task.centre is None else mean - task.centre
+        )
     objective.single = False
     return Outcome(model, "dual-cholesky", True), None

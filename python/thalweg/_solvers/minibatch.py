@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import _checks, schedules
-from .._objective import Objective, Point, dot
+from .._objective import Objective, Point
 from .._rows import LocalRows
 from .._types import Array
 from .descent import Descent, Recipe, automatic_batch, mapped_from_file
@@ -28,7 +28,11 @@ def schedule_of(setting: Any, epochs: int) -> Any:
         return copy.deepcopy(setting) if hasattr(setting, "report") else setting
     if setting == "cosine":
         return schedules.Cosine(length=epochs)
-    kinds = {"invscaling": schedules.InverseScaling, "step": schedules.Step, "plateau": schedules.Plateau}
+    kinds = {
+        "invscaling": schedules.InverseScaling,
+        "step": schedules.Step,
+        "plateau": schedules.Plateau,
+    }
     return kinds.get(setting, schedules.Constant)()
 
 
@@ -41,7 +45,12 @@ def diverged(rate: float, scaled: bool) -> ValueError:
 
 
 def fit_minibatch(
-    objective: Objective, start: Array, recipe: Recipe, tol: float | None, patience: int, monitor: Monitor
+    objective: Objective,
+    start: Array,
+    recipe: Recipe,
+    tol: float | None,
+    patience: int,
+    monitor: Monitor,
 ) -> Outcome:
     fit = _Fit(objective, start, recipe, tol, monitor)
     if recipe.schedule == "auto" and tol is not None and fit.descent.automatic:
@@ -53,7 +62,14 @@ def fit_minibatch(
 
 
 class _Fit:
-    def __init__(self, objective: Objective, start: Array, recipe: Recipe, tol: float | None, monitor: Monitor) -> None:
+    def __init__(
+        self,
+        objective: Objective,
+        start: Array,
+        recipe: Recipe,
+        tol: float | None,
+        monitor: Monitor,
+    ) -> None:
         rows = objective.rows
         assert isinstance(rows, LocalRows)
         batch = rows.count if recipe.solver == "gd" else recipe.batch_size or automatic_batch(rows)
@@ -62,9 +78,13 @@ class _Fit:
             rows = rows.in_row_order()
         self.rows, self.objective, self.start = rows, objective.on(rows), start
         self.tol, self.monitor, self.complaint = tol, monitor, ""
-        self.glimpse = self.objective.on(rows.sample(int(min(max(2**15 / (rows.entries_per_row + 1), 32), 1024))))
+        self.glimpse = self.objective.on(
+            rows.sample(int(min(max(2**15 / (rows.entries_per_row + 1), 32), 1024)))
+        )
         self.rough_start_value = self.glimpse.at(np.zeros_like(start), gradient=False).value
-        gradient_size = math.sqrt(max(self.rough_start_value / len(start), 1e-12) * objective.curvature.max())
+        gradient_size = math.sqrt(
+            max(self.rough_start_value / len(start), 1e-12) * objective.curvature.max()
+        )
         if not math.isfinite(gradient_size):
             self._refuse_data()
         self.descent = Descent(self.objective, recipe, batch, gradient_size)
@@ -92,7 +112,9 @@ class _Fit:
 
     def _refuse_data(self) -> None:
         self.rows.refuse_non_finite()
-        raise ValueError("the objective overflows before the first step: X, y or the warm start is too large")
+        raise ValueError(
+            "the objective overflows before the first step: X, y or the warm start is too large"
+        )
 
     def _exceeds(self, value: float, factor: float) -> bool:
         # The exact yardstick costs a pass, so the sample's is asked first.
@@ -133,7 +155,13 @@ class _Fit:
     def run_schedule(self, patience: int) -> bool:
         monitor, setting = self.monitor, self.descent.recipe.schedule
         if setting == "auto" and self.rate is not None:
-            setting = "cosine" if self.descent.automatic else "constant" if self.tol is None else "plateau"
+            setting = (
+                "cosine"
+                if self.descent.automatic
+                else "constant"
+                if self.tol is None
+                else "plateau"
+            )
         schedule = schedule_of(setting, monitor.max_iter)
         mark, waited, value = math.inf, 0, math.inf
         while not monitor.finished:
@@ -142,7 +170,9 @@ class _Fit:
                 parts = self._measure().parts
             value = float(parts.sum())
             last = monitor.epochs + 1 == monitor.max_iter
-            if self._exceeds(value, 3 if self.descent.automatic else _RUNAWAY) or (last and self._lost()):
+            if self._exceeds(value, 3 if self.descent.automatic else _RUNAWAY) or (
+                last and self._lost()
+            ):
                 self._back_off(4)
                 continue
             monitor.record(self.descent.model, parts, self.descent.last_rate)
@@ -178,7 +208,7 @@ class _Fit:
         slope = self.objective.least_slope(point)
         scale = self.descent.penalty[2]
         direction = slope if scale is None else slope * scale * scale
-        steepness, enough = dot(slope, direction), 5 * self._slack(point.value)
+        steepness, enough = self.objective.dot(slope, direction), 5 * self._slack(point.value)
         if steepness == 0:
             return True
         # By convexity no shorter step could gain enough, and if this one gains half of its promise

@@ -33,16 +33,17 @@ class EpochReport(NamedTuple):
 class Monitor:
     def __init__(
         self,
-        objective: Objective,
         max_iter: int,
-        started: float,
+        started: float = 0.0,
         validation: Rows | None = None,
         patience: int | None = None,
         callback: Callable[[EpochReport], Any] | None = None,
         verbose: bool = False,
     ) -> None:
         """`patience` turns on early stopping."""
-        self._objective, self._started = objective, started
+        self._started = started
+        # Until it watches an objective, it only counts.
+        self._objective: Objective | None = None
         self._validation, self._patience, self._callback = validation, patience, callback
         self.max_iter = max_iter
         self.epochs = 0
@@ -59,6 +60,11 @@ class Monitor:
 
             self._bar = tqdm(total=max_iter, unit="epoch")
 
+    def watch(self, objective: Objective) -> Objective:
+        """Take the models that are recorded from now on to be in this objective's coordinates."""
+        self._objective = objective
+        return objective
+
     @property
     def stops_early(self) -> bool:
         return self._patience is not None
@@ -73,11 +79,17 @@ class Monitor:
 
     def record(self, model: Array, parts: Array, step: float) -> None:
         self.epochs += 1
+        if self._objective is None:
+            return
         value = self._objective.in_user_units(parts)
         self.history["objective"].append(value)
         self.history["step"].append(step)
         self.history["seconds"].append(time.perf_counter() - self._started)
-        held_out = None if self._validation is None else self._validate(self._validation, model)
+        held_out = (
+            None
+            if self._validation is None
+            else self._validate(self._objective.mean_loss_on(self._validation, model), model)
+        )
         if self._bar is not None:
             self._bar.set_postfix(objective=f"{value:.7g}", refresh=False)
             self._bar.update()
@@ -85,8 +97,8 @@ class Monitor:
             report = EpochReport(self.epochs, value, held_out, *self._objective.to_user(model))
             self.interrupted = bool(self._callback(report))
 
-    def _validate(self, rows: Rows, model: Array) -> float:
-        loss, shown = self._objective.mean_loss_on(rows, model)
+    def _validate(self, losses: tuple[float, float], model: Array) -> float:
+        loss, shown = losses
         self.history["validation_loss"].append(shown)
         if self.stops_early and loss < self._best_loss:
             if loss < self._best_loss * (1 - 1e-5):

@@ -10,11 +10,14 @@ import math
 import numpy as np
 
 from .._machine import require_memory
-from .._objective import Objective, Point, dot
+from .._objective import Objective, Point
 from .._rows import Curvature, LocalRows
 from .._types import Array
+from .diagonal import Diagonal, reciprocal
 from .hessian import MAX_SIDE, Costs, Factored, assemble, diagonals, exact_curvature
 from .lbfgs import Memory
+from .descent import Recipe, shuffles_well
+from .minibatch import fit_minibatch
 from .monitor import Monitor, Outcome
 
 # Below this eigenvalue of the scaled Hessian, float32 sums hide directions that matter.
@@ -33,14 +36,22 @@ def fit_newton(
             )
         require_memory(costs.memory(curvature), "solver='newton'")
     search = Search(objective, tol or 0.0, exact)
-    if objective.loss.name == "softmax" and objective.l1 is None:
-        start = start - start.mean(axis=0)
-    search.begin(start, warm_up=not (exact or monitor.stops_early or start.any()))
+    search.begin(
+        without_drift(objective, start), warm_up=not (exact or monitor.stops_early or start.any())
+    )
     converged = search.run(monitor)
     if not monitor.epochs:
         monitor.record(search.point.model, search.point.parts, 0.0)
-    complaint = monitor.out_of_time() if monitor.finished else "no step lowers the objective further"
+    complaint = (
+        monitor.out_of_time() if monitor.finished else "no step lowers the objective further"
+    )
     return Outcome(search.point.model, search.name, converged, "" if converged else complaint)
+
+
+def without_drift(objective: Objective, model: Array) -> Array:
+    """A softmax optimum sums to zero over the classes; only the faint penalty would restore that."""
+    drifts = objective.loss.name == "softmax" and objective.l1 is None
+    return model - model.mean(axis=0) if drifts else model
 
 
 class Search:
@@ -52,14 +63,16 @@ class Search:
         cost = self.costs.hessian(self.exact_kind, objective.rows.count)
         cheap = cost <= max(self.costs.one_pass, 3e-4) and self.costs.affordable(self.exact_kind)
         self.always_exact = exact or cheap
-        self.memory = Memory(20 if math.prod(objective.shape) < 50_000 else 8)
+        self.memory = Memory(
+            20 if math.prod(objective.shape) < 50_000 else 8, objective.rows.threads
+        )
         self.spread = objective.spread()
         # The present model of the curvature: none for the diagonal, else its kind and its rows.
         self.factored: Factored | None = None
+        self.diagonal: Diagonal | None = None
         self.kind = Curvature.NONE
         self.sample_size = 0
         self.age = 0
-        self.buys_hessians = True
         self.promises: list[float] = []
         self.values: list[float] = []
 
@@ -70,33 +83,55 @@ class Search:
         return "lbfgs" if self.factored is None else "newton-lbfgs"
 
     def begin(self, start: Array, warm_up: bool) -> None:
-        """Evaluate the first point. With many rows, that is the optimum of a sample."""
+        """Evaluate the first point. With many rows, a cheap method gets close beforehand."""
         objective, rows = self.objective, self.objective.rows
-        size = max(rows.count // 16, 20 * objective.shape[1], 2000)
-        if warm_up and isinstance(rows, LocalRows) and 4 * size <= rows.count and self.costs.one_pass > 5e-4:
-            part = objective.on(rows.sample(size))
-            # A faint prior keeps the optimum finite where the sample alone is separable.
-            part.l2 = objective.l2 + objective.curvature * self.spread / size
-            pilot = Search(part, max(0.3 * start.size / size, 1e-4), exact=False)
-            pilot.begin(start, warm_up=True)
-            pilot.run(Monitor(part, 30, 0.0))
-            self.first_value = pilot.first_value
-            self._stand_at(pilot.point.model)
-            if self.point.value < self.first_value:
+        near = self._warm_up(start) if warm_up and self.costs.one_pass > 5e-4 else None
+        if near is not None:
+            assert isinstance(rows, LocalRows)
+            self.first_value = objective.on(rows.sample(256)).at(start, gradient=False).value
+            self._stand_at(without_drift(objective, near))
+            if self.point.value < self.first_value < math.inf:
                 return
         self._stand_at(start)
         self.first_value = self.point.value
         if self.first_value == math.inf:
             rows.refuse_non_finite()
-            raise ValueError("the objective overflows before the first step: the warm start is too large")
+            raise ValueError(
+                "the objective overflows before the first step: the warm start is too large"
+            )
         if start.any():
             self.first_value = objective.at(np.zeros_like(start), gradient=False).value
+
+    def _warm_up(self, start: Array) -> Array | None:
+        objective, rows = self.objective, self.objective.rows
+        if not isinstance(rows, LocalRows):
+            return None
+        if (
+            start.size >= 300
+            and objective.l1 is None
+            and rows.count >= 16384
+            and shuffles_well(rows)
+        ):
+            recipe = Recipe("nadam", None, "auto", True, True, False, 0)
+            return fit_minibatch(objective, start, recipe, None, 1, Monitor(1)).model
+        size = max(rows.count // 16, 20 * objective.shape[1], 2000)
+        if 4 * size > rows.count:
+            return None
+        part = objective.on(rows.sample(size))
+        # A faint prior keeps the optimum finite where the sample alone is separable.
+        part.l2 = objective.l2 + objective.curvature * self.spread / size
+        pilot = Search(part, max(0.3 * start.size / size, 1e-4), exact=False)
+        pilot.begin(start, warm_up=True)
+        pilot.run(Monitor(30))
+        return pilot.point.model
 
     def _stand_at(self, model: Array) -> None:
         self.point = self._evaluate(model)
 
     def _evaluate(self, model: Array) -> Point:
-        return self.objective.at(model, True, self.exact_kind if self.always_exact else Curvature.NONE)
+        return self.objective.at(
+            model, True, self.exact_kind if self.always_exact else Curvature.NONE
+        )
 
     def run(self, monitor: Monitor) -> bool:
         while True:
@@ -105,7 +140,7 @@ class Search:
             direction, promise = self._direction(slope)
             self.promises.append(promise)
             self.values.append(self.point.value)
-            close = self._gap(slope, promise) <= self._allowed()
+            close = promise <= self._allowed() and self._gap(slope, promise) <= self._allowed()
             if close and not (self.always_exact and self.costs.one_pass < 2e-4):
                 return True
             if monitor.finished:
@@ -117,24 +152,14 @@ class Search:
                 continue
             point, step = found
             if not self.always_exact:
-                self.memory.remember(point.model - self.point.model, point.gradient - self.point.gradient)
+                self.memory.remember(
+                    point.model - self.point.model, point.gradient - self.point.gradient
+                )
             self.point = point
             self.age += 1
             monitor.record(point.model, point.parts, step)
             if close or monitor.overfitting:
                 return True
-
-    def run_cheaply(self, passes: int) -> bool:
-        """Take steps with no Hessian, for as long as they promise to finish within `passes`."""
-        self.buys_hessians = False
-        monitor = Monitor(self.objective, 4, 0.0)
-        while not self.run(monitor):
-            if not monitor.finished or self._steps_left() > passes - monitor.epochs / 2:
-                return False
-            # The next run looks at the present point again.
-            del self.promises[-1], self.values[-1]
-            monitor.max_iter += 2
-        return True
 
     def _allowed(self) -> float:
         # The second term ends a perfect fit, whose objective only tends to zero.
@@ -147,7 +172,7 @@ class Search:
         # A rough model can miss flat directions, but none is flatter than the penalty.
         flattest = self.objective.l2 + 1e-7 * self.objective.curvature * self.spread
         flattest[:, -1] = 0.01 * self._mean_curvature()[:, 0]
-        bound = 0.5 * dot(slope, np.divide(slope, flattest, np.zeros(slope.shape), where=flattest > 0))
+        bound = 0.5 * self.objective.dot(slope, slope * reciprocal(flattest))
         window = max(10, len(self.values) // 3)
         if len(self.values) <= window:
             return bound
@@ -165,32 +190,33 @@ class Search:
         if self.factored is not None and l1 is not None and self.kind == self.exact_kind:
             direction = self.factored.lasso_step(point.model, point.gradient, l1) - point.model
             return direction, -0.5 * self._linear_change(direction)
-        if self.factored is None:
-            diagonal = self._mean_curvature() * self.spread + self.objective.l2
-            inverse = np.divide(1, diagonal, np.zeros(diagonal.shape), where=diagonal > 0)
-            if not self.objective.goal.l2 and self.objective.rows.count < self.objective.shape[1] and l1 is None and self.objective.loss.name == "squared_error":
-                # Among many exact fits, unscaled steps lead to the one of least norm.
-                inverse[:, :-1] = inverse[:, :-1].min(where=inverse[:, :-1] > 0, initial=1)
-            direction = self.memory.solve(slope, inverse.__mul__, rescale=True)
-        else:
-            direction = self.memory.solve(slope, self.factored.solve, self.kind != self.exact_kind)
-        direction *= -1
-        if l1 is None and self.exact_kind == Curvature.PAIRS:
-            # The optimum's classes sum to zero, and only the faint penalty would bring that back.
-            direction -= direction.mean(axis=0)
+        base = self.factored or self._diagonal()
+        direction = self.memory.descent(slope, base.solve, rescale=self.kind != self.exact_kind)
+        direction = without_drift(self.objective, direction)
         if l1 is not None:
             # A weight leaves zero only downhill (Andrew and Gao 2007).
             direction[(point.model == 0) & (direction * slope >= 0) & (l1 > 0)] = 0
-        return direction, -0.5 * dot(slope, direction)
+        return direction, -0.5 * self.objective.dot(slope, direction)
+
+    def _diagonal(self) -> Diagonal:
+        curvature = self._mean_curvature()
+        if (
+            self.diagonal is None
+            or not 0.8 < curvature[0, 0] / self.diagonal.curvature[0, 0] < 1.25
+        ):
+            self.diagonal = Diagonal(self.objective, curvature)
+        return self.diagonal
 
     def _linear_change(self, move: Array) -> float:
         point, l1 = self.point, self.objective.l1
-        change = dot(point.gradient, move)
+        change = self.objective.dot(point.gradient, move)
         if l1 is not None:
-            change += dot(l1, np.abs(point.model + move) - np.abs(point.model))
+            change += self.objective.dot(l1, np.abs(point.model + move) - np.abs(point.model))
         return change
 
-    def _line_search(self, slope: Array, direction: Array, promise: float) -> tuple[Point, float] | None:
+    def _line_search(
+        self, slope: Array, direction: Array, promise: float
+    ) -> tuple[Point, float] | None:
         start, l1 = self.point, self.objective.l1
         rounding = (1e-6 if self.objective.single else 1e-14) * start.value
         step = 1.0
@@ -205,11 +231,15 @@ class Search:
                     return point, step
             elif rise <= rounding:
                 # Values no longer tell, but slopes still do.
-                end_slope = dot(self.objective.least_slope(point), direction)
+                end_slope = self.objective.dot(self.objective.least_slope(point), direction)
                 if end_slope <= 1.6 * promise:
                     return (point, step) if end_slope > -2 * promise else None
                 rise = 0.5 * step * (end_slope - 2 * promise)
-            step *= min(max(0.5 * expected / (rise + expected), 0.1), 0.5) if rise + expected > 0 else 0.5
+            step *= (
+                min(max(0.5 * expected / (rise + expected), 0.1), 0.5)
+                if rise + expected > 0
+                else 0.5
+            )
             if step * promise < 1e-6 * rounding:
                 break
         return None
@@ -237,31 +267,40 @@ class Search:
         if self.always_exact:
             self._refresh(self.exact_kind, count)
             return
-        if not self.buys_hessians:
-            return
-        kinds = [self.exact_kind]
-        if self.exact_kind == Curvature.PAIRS and self.kind != self.exact_kind and self.objective.l1 is None:
-            kinds.append(Curvature.SEPARATE)
-        one_pass = self.costs.one_pass
+        # From the exact kind down, but never back to a rougher one.
+        kinds = [
+            kind for kind in reversed(Curvature) if max(self.kind, 1) <= kind <= self.exact_kind
+        ]
+        if self.objective.shape[0] == 1 or self.objective.l1 is not None:
+            kinds = kinds[:1]
         for kind in kinds:
-            size = self._next_sample(kind)
-            passes = self.costs.hessian(kind, size) / one_pass + size / count
-            # Rent until the rent has come to a fair share of the price.
-            worth = passes <= 2 and self.kind == Curvature.NONE
-            if (worth or (self.age >= max(2, 0.25 * passes) and self._steps_left() > passes + 3)) and self.costs.affordable(kind):
+            size, passes, steps = self._next_sample(kind)
+            if passes <= 2 and self.kind == Curvature.NONE and kind == self.exact_kind:
+                worth = True
+            elif kind == self.kind != self.exact_kind and self.sample_size == count:
+                worth = self.age >= max(10, 4 * passes)
+            else:
+                # Rent until the rent has come to a fair share of the price.
+                worth = self.age >= max(2, 0.25 * passes) and self._steps_left() > passes + steps
+            if worth and self.costs.affordable(kind):
                 self._refresh(kind, size)
                 return
 
-    def _next_sample(self, kind: Curvature) -> int:
-        rows = self.objective.rows
-        if not isinstance(rows, LocalRows):
-            return rows.count
-        fixed = self.costs.hessian(kind, 0)
-        per_row = self.costs.hessian(kind, 1) - fixed + self.costs.one_pass / rows.count
-        size = max(max(self.costs.one_pass, fixed) / per_row, 20 * self.objective.shape[1])
-        if kind == self.kind:
-            size = max(size, 1.5 * self.sample_size)
-        return int(size) if 1.5 * size < rows.count else rows.count
+    def _next_sample(self, kind: Curvature) -> tuple[int, float, float]:
+        """The best number of rows for a Hessian, its cost in passes, and the steps that follow."""
+        rows, side = self.objective.rows, self.objective.shape[1]
+        sizes = [rows.count]
+        if isinstance(rows, LocalRows):
+            least = 1.5 * self.sample_size if kind == self.kind else 0
+            sizes += [side << k for k in range(2, 16) if least <= side << k < rows.count / 1.5]
+        options = []
+        for size in sizes:
+            passes = self.costs.hessian(kind, size) / self.costs.one_pass + size / rows.count
+            # Each step cuts the gap by about the ratio of sampled rows to columns.
+            ratio = 1000 if size == rows.count else min(size / side / 1.5, 1000)
+            steps = math.log(1e6) / math.log(ratio if kind == self.exact_kind else min(ratio, 4))
+            options.append((passes + steps, size, passes, steps))
+        return min(options)[1:]
 
     def _steps_left(self) -> float:
         """How many more steps the recent rate of progress calls for."""
@@ -278,10 +317,14 @@ class Search:
             matrices = assemble(objective, kind, self.point.hessian.copy())
         elif size < rows.count and isinstance(rows, LocalRows):
             sample = rows.sample(size)
-            matrices = assemble(objective, kind, objective.on(sample).at(self.point.model, False, kind).hessian)
+            matrices = assemble(
+                objective, kind, objective.on(sample).at(self.point.model, False, kind).hessian
+            )
             diagonals(matrices)[...] += self._unseen(sample, matrices)
         else:
-            matrices = assemble(objective, kind, objective.at(self.point.model, False, kind).hessian)
+            matrices = assemble(
+                objective, kind, objective.at(self.point.model, False, kind).hessian
+            )
         self.factored = Factored(matrices, 1e-7 if objective.single else 1e-13)
         self.kind, self.sample_size, self.age = kind, size, 0
         self.memory.clear()

@@ -15,7 +15,9 @@ _LADDER = 3.0
 def first_guess(descent: Descent, start_value: float) -> float:
     """A rate from the columns' sizes alone, right to within a factor of ten or so."""
     objective, scale = descent.objective, descent.penalty[2]
-    sizes = objective.spread() if scale is None else (objective.spread() * scale * scale).max(axis=0)
+    sizes = (
+        objective.spread() if scale is None else (objective.spread() * scale * scale).max(axis=0)
+    )
     trace, curvature = float(sizes.sum()), float(objective.curvature.max())
     # The top eigenvalue lies between the largest column and the trace; a batch adds its noise.
     steepness = curvature * (math.sqrt(trace * sizes.max()) + trace / descent.batch)
@@ -29,7 +31,7 @@ def first_guess(descent: Descent, start_value: float) -> float:
 def piloted_rate(descent: Descent, rows: LocalRows, start_value: float) -> float:
     """Climb a ladder of rates, judging each by the loss along a short run on a sample."""
     batch = descent.batch
-    sample = rows.sample(min(_PILOT_STEPS * batch, max(rows.count // 8, 4096)))
+    sample = rows.sample(min(_PILOT_STEPS * batch, max(rows.count // 24, 4096)))
     descent.batch = min(batch, sample.count)
     epochs = max(1, min(_PILOT_STEPS // descent.steps_in(sample), 8))
     zeros = np.zeros(descent.objective.shape)

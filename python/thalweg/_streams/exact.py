@@ -46,7 +46,9 @@ class ExactStream:
             self._settle(saved)
 
     def _settle(self, saved: Saved) -> None:
-        self._frame = Frame(saved["centre"], None, None, saved["target_shift"], saved["target_size"], False)
+        self._frame = Frame(
+            saved["centre"], None, None, saved["target_shift"], saved["target_size"], False
+        )
         self._task = self._frame.task(self._goal)._replace(fits_intercept=True)
         self._zeros = np.zeros((self._goal.outputs, len(saved["limit"])))
         if saved["centre"] is not None and not self._goal.fits_intercept:
@@ -71,7 +73,9 @@ class ExactStream:
             self._settle(saved)
         seen = {"rows": saved["rows"] + rows.count, "weight": saved["weight"] + rows.weight}
         update = self._into_gram(saved, rows) if saved["limit"][-1] > 0 else None
-        self.saved.update({**saved, **seen, **(update or self._into_factor(saved, rows, seen["weight"]))})
+        self.saved.update(
+            {**saved, **seen, **(update or self._into_factor(saved, rows, seen["weight"]))}
+        )
 
     def _into_gram(self, saved: Saved, rows: LocalRows) -> Saved | None:
         loss, slope, blocks = rows.sums(self._task, self._zeros, True, Curvature.SHARED, False)
@@ -79,7 +83,10 @@ class ExactStream:
         if saved["gram"] is not None:
             gram += saved["gram"]
         # NaN fails these tests too.
-        if np.count_nonzero(gram.diagonal() < saved["limit"]) < len(gram) or not sum(loss.tolist()) < math.inf:
+        if (
+            np.count_nonzero(gram.diagonal() < saved["limit"]) < len(gram)
+            or not sum(loss.tolist()) < math.inf
+        ):
             return None
         return {"gram": gram, "cross": -slope if saved["cross"] is None else saved["cross"] - slope}
 

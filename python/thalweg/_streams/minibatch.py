@@ -33,7 +33,9 @@ class MinibatchStream:
                 "thalweg.schedules.Cosine(length=number of chunks)"
             )
         self._measures = recipe.scale or isinstance(recipe.solver, str)
-        self._schedule = None if recipe.schedule in ("auto", "constant") else schedule_of(recipe.schedule, 0)
+        self._schedule = (
+            None if recipe.schedule in ("auto", "constant") else schedule_of(recipe.schedule, 0)
+        )
         self._descent: Descent | None = None
 
     def _frame(self, saved: Saved) -> Frame:
@@ -72,7 +74,14 @@ class MinibatchStream:
 
     def _signature(self) -> list[Any]:
         recipe, goal = self._plan.recipe, self._plan.goal_at(1.0)
-        return [recipe.name, recipe.scale, recipe.batch_size, self._measures, goal.loss.name, goal.fits_intercept]
+        return [
+            recipe.name,
+            recipe.scale,
+            recipe.batch_size,
+            self._measures,
+            goal.loss.name,
+            goal.fits_intercept,
+        ]
 
     def _observe(self, saved: Saved, rows: LocalRows) -> bool:
         """Note the chunk's statistics, and tell whether they call for new coordinates."""
@@ -96,7 +105,11 @@ class MinibatchStream:
         if recipe.scale and not goal.loss.classifies:
             shift, size = _follow_targets(saved, rows, goal)
             frame = frame._replace(target_shift=shift, target_size=size)
-        batch = rows.count if recipe.solver == "gd" else recipe.batch_size or max(automatic_batch(rows), 64)
+        batch = (
+            rows.count
+            if recipe.solver == "gd"
+            else recipe.batch_size or max(automatic_batch(rows), 64)
+        )
         saved.update(frame._asdict(), framed_at=saved["weight"], batch=min(batch, rows.count))
         descent = self._rebuild(saved, rows)
 
@@ -109,7 +122,9 @@ class MinibatchStream:
                 descent.state = saved["state"].copy()
             if recipe.scale:
                 _weather_growth(descent, old, rows)
-        saved.update(model=descent.model, state=descent.state, clock=descent.clock, recipe=self._signature())
+        saved.update(
+            model=descent.model, state=descent.state, clock=descent.clock, recipe=self._signature()
+        )
         return descent
 
     def _rebuild(self, saved: Saved, rows: LocalRows) -> Descent:
@@ -127,7 +142,11 @@ class MinibatchStream:
 
     def _step(self, descent: Descent, saved: Saved, rows: LocalRows) -> bool:
         """Train on copies, and put them in `saved` if all went well."""
-        descent.model, descent.state, descent.clock = saved["model"].copy(), saved["state"].copy(), saved["clock"].copy()
+        descent.model, descent.state, descent.clock = (
+            saved["model"].copy(),
+            saved["state"].copy(),
+            saved["clock"].copy(),
+        )
         descent.epochs = saved["chunks"]
         mean_weight = saved["weight"] / saved["rows"] * rows.count / rows.weight
         rates = self._rates(descent, saved, rows)
@@ -151,7 +170,9 @@ class MinibatchStream:
         if rate is None:
             lr = descent.optimizer.lr
             if callable(lr):
-                return [descent.optimizer._rate_at(steps + i) for i in range(descent.steps_in(rows))]
+                return [
+                    descent.optimizer._rate_at(steps + i) for i in range(descent.steps_in(rows))
+                ]
             rate = lr
         elif descent.recipe.schedule == "auto" and descent.recipe.solver not in ("adagrad", "gd"):
             rate /= math.sqrt(1 + steps / 32)
@@ -166,7 +187,9 @@ class MinibatchStream:
         rows.refuse_non_finite()
         descent = self._reframe(saved, rows)
         objective = descent.objective.on(rows)
-        before = max(objective.at(model, False).value for model in (descent.model, 0 * descent.model))
+        before = max(
+            objective.at(model, False).value for model in (descent.model, 0 * descent.model)
+        )
         if before == math.inf:
             raise ValueError("the loss overflows on this chunk: X or y is too large")
         saved["alarm"] = 100 * before + 1

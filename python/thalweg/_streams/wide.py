@@ -36,7 +36,9 @@ class WideStream:
         self._slots: Array | None = None
 
     def _begin(self, rows: LocalRows, goal: Goal) -> Saved:
-        require_memory(16.0 * rows.columns * (goal.outputs + 1), f"a stream of {rows.columns:,} columns")
+        require_memory(
+            16.0 * rows.columns * (goal.outputs + 1), f"a stream of {rows.columns:,} columns"
+        )
         shift, size = np.zeros(goal.outputs), np.ones(goal.outputs)
         if not goal.loss.classifies:
             shift, size = target_scaling(rows, goal)
@@ -47,7 +49,9 @@ class WideStream:
     def _frame(self, saved: Saved) -> Frame:
         return Frame(None, None, None, saved["target_shift"], saved["target_size"], False)
 
-    def _caught_up(self, saved: Saved, fields: Array, goal: Goal) -> tuple[Array, Array, tuple[Array, Array | None, Array, bool]]:
+    def _caught_up(
+        self, saved: Saved, fields: Array, goal: Goal
+    ) -> tuple[Array, Array, tuple[Array, Array | None, Array, bool]]:
         """The model, the state and the penalty of some records, given as a line per field."""
         model, state = fields[_WEIGHTS : _WEIGHTS + goal.outputs], fields[_WEIGHTS + goal.outputs :]
         l2, l1 = self._frame(saved).strengths(goal, fields.shape[1])
@@ -62,7 +66,11 @@ class WideStream:
         return model, state, penalty
 
     def _slope_size(self, saved: Saved, goal: Goal) -> float:
-        return min(1.0, goal.parameter / saved["target_size"].max()) if goal.loss.name == "huber" else 1.0
+        return (
+            min(1.0, goal.parameter / saved["target_size"].max())
+            if goal.loss.name == "huber"
+            else 1.0
+        )
 
     def _rate(self, goal: Goal) -> float:
         return 0.15 / math.sqrt(goal.loss.curvature)
@@ -106,7 +114,21 @@ class WideStream:
         mean_weight = saved["weight"] / saved["rows"] * rows.count / rows.weight
         task, rates = self._frame(saved).task(goal), [self._rate(goal)]
         loss = _core.epoch(
-            small, task, _RULE, penalty, model, state, new_clock(), rates, batch, True, mean_weight, seed, False, False, 1
+            small,
+            task,
+            _RULE,
+            penalty,
+            model,
+            state,
+            new_clock(),
+            rates,
+            batch,
+            True,
+            mean_weight,
+            seed,
+            False,
+            False,
+            1,
         )
         saved["loss"] = sum(loss.tolist()) / rows.count
         if not math.isfinite(saved["loss"] + fields.sum()):

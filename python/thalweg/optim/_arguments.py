@@ -40,7 +40,9 @@ def state_like(parameter: Array, values: Array | float) -> Array:
     """State in the parameter's order, and at its offset in a cache line, so both load aligned."""
     memory = np.empty(parameter.nbytes + 64, np.uint8)
     offset = (_address(parameter) - _address(memory)) % 64
-    state: Array = np.ndarray(parameter.shape, parameter.dtype, memory, offset, None, _order(parameter))
+    state: Array = np.ndarray(
+        parameter.shape, parameter.dtype, memory, offset, None, _order(parameter)
+    )
     state[...] = values
     return state
 

@@ -79,7 +79,9 @@ class Optimizer:
                 raise RuntimeError("another thread changed this optimizer during its step")
 
     def _rate_at(self, step: int) -> float:
-        return _checks.number("the scheduled lr", self._lr(step)) if callable(self._lr) else self._lr
+        return (
+            _checks.number("the scheduled lr", self._lr(step)) if callable(self._lr) else self._lr
+        )
 
     def _prepare(self, weights: list[Array]) -> None:
         shapes = [weight.shape for weight in weights]
@@ -93,7 +95,9 @@ class Optimizer:
         state = self._state or [state_like(weight, self._initial_state()) for weight in owners]
         for old, weight in zip(state, owners, strict=True):
             if old.dtype != weight.dtype:
-                raise TypeError(f"params have dtype {weight.dtype}, but the last step's had {old.dtype}")
+                raise TypeError(
+                    f"params have dtype {weight.dtype}, but the last step's had {old.dtype}"
+                )
         if self._native_step is not _unprepared and all(map(same_order, state, owners)):
             return
         if self._state:

@@ -11,6 +11,8 @@ from ._frame import Frame, Goal
 from ._rows import Curvature, Rows
 from ._types import Array
 
+_NONE: Array = np.zeros(0, np.intp)
+
 
 class Point(NamedTuple):
     """A model has a row of weights for each output, with the intercept last."""
@@ -25,12 +27,16 @@ class Point(NamedTuple):
 class Objective:
     def __init__(self, rows: Rows, goal: Goal, frame: Frame) -> None:
         self.rows, self.goal, self.frame = rows, goal, frame
-        self.loss = goal.loss
+        self.loss, self.threads = goal.loss, rows.threads
         self.task = frame.task(goal)
         self.single = frame.single
         self.shape = (goal.outputs, rows.columns + 1)
         self._units = goal.unit * frame.target_size**goal.loss.degree
         self.l2, self.l1 = frame.strengths(goal, self.shape[1])
+        # Centring a sparse constant column leaves rounding in its gradient, which is really zero.
+        self.frozen = _NONE
+        if rows.sparse and frame.centre is not None:
+            self.frozen = np.flatnonzero((frame.reach == 0) & (frame.centre != 0))
         # By output, as a column.
         self.curvature = np.full((goal.outputs, 1), goal.loss.curvature)
         if goal.loss.name == "huber":
@@ -49,7 +55,7 @@ class Objective:
         return other
 
     def dot(self, a: Array, b: Array) -> float:
-        return _core.add_and_dot(a, 0.0, None, b, self.rows.threads)
+        return _core.add_and_dot(a, 0.0, None, b, self.threads)
 
     def spread(self) -> Array:
         """The mean square of each column, and of the intercept's."""
@@ -73,6 +79,8 @@ class Objective:
         pull = self.l2 * model
         parts = means.loss + self.penalty(model, pull)
         if gradient:
+            if self.frozen.size:
+                means.gradient[:, self.frozen] = 0
             np.add(means.gradient, pull, out=means.gradient)
         value = sum(parts.tolist())
         return Point(model, math.inf if math.isnan(value) else value, parts, *means[1:])

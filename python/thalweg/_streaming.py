@@ -101,14 +101,14 @@ class StreamingModel(LinearModel):
                     raise ValueError(
                         f"coef_ has shape {model[0].shape}, which does not fit X and y"
                     )
-                stream = type(stream)(stream.saved.copy(), stream._plan)  # type: ignore[attr-defined]
+                stream = type(stream)(stream.saved.copy(), stream.plan)
                 stream.adopt(*model)
                 cache = cache._replace(stream=stream)
         stream.learn(rows)
         if cache is not self._cache:
             exact_stream = stream.saved["kind"] == "exact"
             self._cache, self._stream, self._centre = cache, stream.saved, None
-            self.solver_ = "qr" if exact_stream else stream._plan.recipe.name  # type: ignore[attr-defined]
+            self.solver_ = "qr" if exact_stream else stream.plan.recipe.name
             self.n_iter_, self.converged_ = 1, exact_stream
         for name in _DERIVED:
             attributes.pop(name, None)
@@ -161,12 +161,8 @@ class StreamingModel(LinearModel):
                 self._shown = None
             saved = {"kind": kind, "rows": count, "weight": weight}
             if kind != "exact":
-                saved |= {
-                    "chunks": 0,
-                    "seed": draw_seed(self.random_state),
-                    "caution": 1.0,
-                    "alarm": 100.0,
-                }
+                # Steps start as short as they would be had the earlier rows been streamed.
+                saved |= {"chunks": 0, "seed": draw_seed(self.random_state), "head_start": count}
         return self._cache_of(settings, plan, saved)
 
     def _cache_of(self, settings: Settings, plan: Plan, saved: Saved) -> _Cache:

@@ -48,6 +48,7 @@ def solve(
     start = np.zeros(objective.shape)
     if warm:
         start = frame.from_user(goal.loss, warm[0], warm[1] * goal.fits_intercept)
+        start[:, objective.frozen] = 0
 
     if not full_batch:
         recipe, tol = recipe._replace(seed=draw_seed()), settings.tolerance(2e-3)

@@ -13,6 +13,7 @@ from .._types import Array
 from ..optim import SGD, Optimizer
 from ..optim._optimizer import new_clock
 from ..optim._rules import NAMED
+from .diagonal import reciprocal
 
 # The learning rate changes at most this often in an epoch.
 _STAGES = 16
@@ -84,7 +85,8 @@ def preconditioner(objective: Objective, batch: int) -> Array:
     if objective.frame.reach is not None and objective.loss.name in UNBOUNDED:
         # A rare large value acts on its batch as a whole steep column would.
         curvature[:, :-1] += objective.frame.reach**2 / (8 * batch)
-    scale: Array = np.divide(1, np.sqrt(curvature), np.zeros(objective.shape), where=curvature > 0)
+    scale: Array = np.sqrt(reciprocal(curvature))
+    scale[:, objective.frozen] = 0
     return scale
 
 
@@ -96,6 +98,7 @@ class Descent:
         self, objective: Objective, recipe: Recipe, batch: int, gradient_size: float = 1.0
     ) -> None:
         self.objective, self.recipe, self.batch = objective, recipe, batch
+        self.gradient_size = gradient_size
         self.automatic = isinstance(recipe.solver, str)
         solver = recipe.solver
         self.optimizer = (

@@ -62,7 +62,10 @@ class Search:
         self.costs, self.exact_kind = Costs(objective), exact_curvature(objective)
         cost = self.costs.hessian(self.exact_kind, objective.rows.count)
         cheap = cost <= max(self.costs.one_pass, 3e-4) and self.costs.affordable(self.exact_kind)
-        self.always_exact = exact or cheap
+        # Huber's curvature is only an upper bound, so it needs corrections and proves nothing.
+        self.trusted = objective.loss.name != "huber"
+        self.always_exact = (exact or cheap) and self.trusted
+        self.starts_exact = exact or cheap
         self.memory = Memory(
             20 if math.prod(objective.shape) < 50_000 else 8, objective.rows.threads
         )
@@ -101,6 +104,8 @@ class Search:
             )
         if start.any():
             self.first_value = objective.at(np.zeros_like(start), gradient=False).value
+            if self.first_value < self.point.value:
+                self._stand_at(np.zeros_like(start))
 
     def _warm_up(self, start: Array) -> Array | None:
         objective, rows = self.objective, self.objective.rows
@@ -167,7 +172,7 @@ class Search:
 
     def _gap(self, slope: Array, promise: float) -> float:
         """A cautious estimate of how far the objective is above its minimum."""
-        if self.kind == self.exact_kind:
+        if self.kind == self.exact_kind and self.trusted:
             return 50 * promise
         # A rough model can miss flat directions, but none is flatter than the penalty.
         flattest = self.objective.l2 + 1e-7 * self.objective.curvature * self.spread
@@ -191,7 +196,7 @@ class Search:
             direction = self.factored.lasso_step(point.model, point.gradient, l1) - point.model
             return direction, -0.5 * self._linear_change(direction)
         base = self.factored or self._diagonal()
-        direction = self.memory.descent(slope, base.solve, rescale=self.kind != self.exact_kind)
+        direction = self.memory.descent(slope, base.solve, rescale=self.kind != self.exact_kind or not self.trusted)
         direction = without_drift(self.objective, direction)
         if l1 is not None:
             # A weight leaves zero only downhill (Andrew and Gao 2007).
@@ -264,7 +269,7 @@ class Search:
 
     def _choose_curvature(self) -> None:
         count = self.objective.rows.count
-        if self.always_exact:
+        if self.always_exact or (self.starts_exact and self.kind == Curvature.NONE):
             self._refresh(self.exact_kind, count)
             return
         # From the exact kind down, but never back to a rougher one.

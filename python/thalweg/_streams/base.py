@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from .._frame import Goal
+import numpy as np
+
+from .._frame import Goal, scaling_from, target_scaling
+from .._moments import Moments
 from .._rows import LocalRows
 from .._solvers.descent import Recipe
 from .._types import Array
@@ -19,6 +22,7 @@ class Plan(NamedTuple):
 
 class Stream(Protocol):
     saved: Saved
+    plan: Plan
 
     def __init__(self, saved: Saved, plan: Plan) -> None: ...
 
@@ -29,3 +33,18 @@ class Stream(Protocol):
 
     def adopt(self, coef: Array, intercept: Array) -> None:
         """Go on from these weights."""
+
+
+def follow_targets(saved: Saved, rows: LocalRows, goal: Goal) -> tuple[Array, Array]:
+    """The shift and size of the targets, over all the chunks that this has been called on."""
+    moments = rows.target_moments()
+    if goal.loss.robust and rows.count >= 16:
+        shift, size = target_scaling(rows, goal)
+        moments = moments._replace(mean=shift, variance=size * size)
+    if "targets" in saved:
+        moments = Moments.pooled([Moments(*saved["targets"]), moments])
+    if not np.isfinite(moments[1:]).all():
+        rows.refuse_non_finite()
+        raise ValueError("y has values too large to square; rescale it")
+    saved["targets"] = list(moments)
+    return scaling_from(moments, goal)

@@ -40,7 +40,7 @@ def saved_from_fit(summary: Summary, frame: Frame, rows: int, weight: float) -> 
 
 class ExactStream:
     def __init__(self, saved: Saved, plan: Plan) -> None:
-        self.saved, self._plan = saved, plan
+        self.saved, self.plan = saved, plan
         self._goal = plan.goal_at(1.0)
         if "centre" in saved:
             self._settle(saved)
@@ -114,7 +114,7 @@ class ExactStream:
         return np.roll(room * norms**2, -1) if room > 2 else np.zeros(columns + 1)
 
     def _alpha(self, weight: float) -> float:
-        return self._plan.goal_at(weight).l2 * weight
+        return self.plan.goal_at(weight).l2 * weight
 
     def model(self) -> tuple[Array, Array]:
         saved, factor = self.saved, _whole_factor(self.saved)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .._frame import Frame, Goal, plain_frame, scaling_from, target_scaling, with_columns
+from .._frame import Frame, plain_frame, with_columns
 from .._moments import Moments
 from .._objective import Objective
 from .._rows import LocalRows
@@ -14,7 +14,7 @@ from .._solvers.descent import Descent, automatic_batch
 from .._solvers.minibatch import diverged, schedule_of
 from .._solvers.step_size import first_guess
 from .._types import Array
-from .base import Plan, Saved
+from .base import Plan, Saved, follow_targets
 
 # The coordinates and the penalty are renewed when the total weight has grown by this factor, or at
 # once when a value lies this many times further out than any before it.
@@ -25,7 +25,9 @@ _MOST_PENDING = 32
 
 class MinibatchStream:
     def __init__(self, saved: Saved, plan: Plan) -> None:
-        self.saved, self._plan = saved, plan
+        self.saved, self.plan = saved, plan
+        for name, value in (("caution", 1.0), ("alarm", 100.0), ("yardstick", 1.0)):
+            saved.setdefault(name, value)
         recipe = plan.recipe
         if recipe.schedule == "cosine":
             raise ValueError(
@@ -45,7 +47,7 @@ class MinibatchStream:
         if "start" in self.saved:
             coef, intercept = self.saved["start"]
             return coef.copy(), intercept.copy()
-        return self._frame(self.saved).to_user(self._plan.goal_at(1.0).loss, self.saved["model"])
+        return self._frame(self.saved).to_user(self.plan.goal_at(1.0).loss, self.saved["model"])
 
     def adopt(self, coef: Array, intercept: Array) -> None:
         self.saved["start"] = [coef.copy(), intercept.copy()]
@@ -73,7 +75,7 @@ class MinibatchStream:
         self.saved.pop("start", None)
 
     def _signature(self) -> list[Any]:
-        recipe, goal = self._plan.recipe, self._plan.goal_at(1.0)
+        recipe, goal = self.plan.recipe, self.plan.goal_at(1.0)
         return [
             recipe.name,
             recipe.scale,
@@ -87,7 +89,7 @@ class MinibatchStream:
         """Note the chunk's statistics, and tell whether they call for new coordinates."""
         lines = rows.moment_lines()
         saved["pending"] = [*saved.get("pending", ()), (rows.weight, lines)]
-        if len(saved["pending"]) > _MOST_PENDING:
+        if len(saved["pending"]) > min(_MOST_PENDING, 2**16 // rows.columns):
             _pool(saved)
         if "bounds" not in saved:
             return True
@@ -95,7 +97,7 @@ class MinibatchStream:
         return bool(np.count_nonzero(np.abs(lines[0] - middle) + lines[2] <= limit) < rows.columns)
 
     def _reframe(self, saved: Saved, rows: LocalRows) -> Descent:
-        recipe, goal = self._plan.recipe, self._plan.goal_at(saved["weight"])
+        recipe, goal = self.plan.recipe, self.plan.goal_at(saved["weight"])
         old = self._frame(saved) if "model" in saved else None
         frame = plain_frame(rows, goal)
         if self._measures:
@@ -103,19 +105,24 @@ class MinibatchStream:
             frame = with_columns(frame, rows, goal, moments, recipe.scale, keep_sparse=True)
             saved["bounds"] = [moments.mean, _SURPRISE * moments.reach]
         if recipe.scale and not goal.loss.classifies:
-            shift, size = _follow_targets(saved, rows, goal)
+            shift, size = follow_targets(saved, rows, goal)
             frame = frame._replace(target_shift=shift, target_size=size)
         batch = (
             rows.count
             if recipe.solver == "gd"
             else recipe.batch_size or max(automatic_batch(rows), 64)
         )
-        saved.update(frame._asdict(), framed_at=saved["weight"], batch=min(batch, rows.count))
+        saved.update(frame._asdict(), checked_size=0.0, framed_at=saved["weight"], batch=min(batch, rows.count))
         descent = self._rebuild(saved, rows)
 
         known = saved.pop("start", None) or (old and old.to_user(goal.loss, saved["model"]))
         if known:
             descent.restart(frame.from_user(goal.loss, known[0], known[1] * goal.fits_intercept))
+            if recipe.scale and descent.objective.penalty(descent.model).sum() > 10 * goal.outputs:
+                # No data could repay this much, as after a leap in alpha.
+                descent.model[:, :-1] = 0
+        if recipe.solver == "adagrad":
+            descent.state += saved["head_start"] * descent.gradient_size**2 / (2 * saved["batch"] ** 2)
         if old and saved["recipe"] == self._signature():
             descent.clock = saved["clock"]
             if np.abs(np.log(frame.target_size / old.target_size)).max() < math.log(_SURPRISE):
@@ -128,8 +135,8 @@ class MinibatchStream:
         return descent
 
     def _rebuild(self, saved: Saved, rows: LocalRows) -> Descent:
-        recipe = self._plan.recipe._replace(seed=saved["seed"])
-        objective = Objective(rows, self._plan.goal_at(saved["framed_at"]), self._frame(saved))
+        recipe = self.plan.recipe._replace(seed=saved["seed"])
+        objective = Objective(rows, self.plan.goal_at(saved["framed_at"]), self._frame(saved))
         curvature = float(objective.curvature.max())
         start_value = 0.7 if objective.loss.classifies else 0.5 * curvature
         descent = Descent(objective, recipe, saved["batch"], math.sqrt(start_value * curvature))
@@ -152,9 +159,17 @@ class MinibatchStream:
         rates = self._rates(descent, saved, rows)
         loss = sum(descent.run(rows, rates, mean_weight).tolist()) / rows.count
         descent.last_rate = rates[0]
-        # An epoch's loss misses its last step, but the size of the weights does not.
-        if not (loss < saved["alarm"] and float(np.vdot(descent.model, descent.model)) < math.inf):
+        if not loss < saved["alarm"]:
             return False
+        # An epoch's loss misses its last step, so a leap in the weights is looked into.
+        size = descent.objective.dot(descent.model, descent.model)
+        if not size <= saved["checked_size"]:
+            objective = descent.objective.on(rows)
+            idle, after = (objective.at(m, False).value for m in (0 * saved["model"], descent.model))
+            yardstick = max(saved["yardstick"], idle)
+            if not (after <= max(100 * yardstick, loss) and after < math.inf):
+                return False
+            saved["checked_size"], saved["yardstick"] = 4 * size, yardstick
         saved["model"], saved["state"], saved["clock"] = descent.model, descent.state, descent.clock
         saved["chunks"] += 1
         saved["loss"] = loss
@@ -175,7 +190,7 @@ class MinibatchStream:
                 ]
             rate = lr
         elif descent.recipe.schedule == "auto" and descent.recipe.solver not in ("adagrad", "gd"):
-            rate /= math.sqrt(1 + steps / 32)
+            rate /= math.sqrt(1 + (steps + saved["head_start"] / saved["batch"]) / 32)
         if self._schedule is not None:
             if "plateau" in saved and hasattr(self._schedule, "report"):
                 vars(self._schedule).update(saved["plateau"])
@@ -208,25 +223,11 @@ def _pool(saved: Saved) -> Moments:
     return pooled
 
 
-def _follow_targets(saved: Saved, rows: LocalRows, goal: Goal) -> tuple[Array, Array]:
-    """The chunks at which the coordinates are renewed serve as a sample of the targets."""
-    moments = rows.target_moments()
-    if goal.loss.robust and rows.count >= 16:
-        shift, size = target_scaling(rows, goal)
-        moments = moments._replace(mean=shift, variance=size * size)
-    if "targets" in saved:
-        moments = Moments.pooled([Moments(*saved["targets"]), moments])
-    if not np.isfinite(moments[1:]).all():
-        rows.refuse_non_finite()
-        raise ValueError("y has values too large to square; rescale it")
-    saved["targets"] = list(moments)
-    return scaling_from(moments, goal)
-
-
 def _weather_growth(descent: Descent, old: Frame, rows: LocalRows) -> None:
     """A weight learnt over a narrow range may be noise that a far wider range would blow up."""
     new = descent.objective.frame
-    assert old.reach is not None and new.reach is not None
+    if old.reach is None or new.reach is None:
+        return
     grown = np.flatnonzero(new.reach > _SURPRISE * old.reach)
     if not len(grown):
         return

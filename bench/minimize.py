@@ -39,14 +39,41 @@ def numpy_loop(method: str, x0: np.ndarray, jac: Gradient, steps: int) -> Callab
     return loop
 
 
+def target(name: str, met: bool) -> dict[str, float | str]:
+    return {"target": f"{name}, {'met' if met else 'missed'}"}
+
+
+def small_target(cost: float) -> dict[str, float | str]:
+    return target("under 5 µs", cost < 5e-6)
+
+
+def own_cost_without_lr(method: str, budget: float) -> Result:
+    """The step is searched for, so the time of a real function and gradient is taken off."""
+    x0, curvature = np.ones(10), np.geomspace(1e-7, 1, 10)
+
+    def fun(x: np.ndarray) -> float:
+        return (curvature * x).dot(x) / 2
+
+    def jac(x: np.ndarray) -> np.ndarray:
+        return curvature * x
+
+    def call() -> dict:
+        return tw.minimize(fun, x0, jac=jac, method=method, maxiter=2000, tol=0, classify=False)
+
+    counts = call()
+    theirs = counts["nfev"] * seconds(lambda: fun(x0), budget / 3)
+    theirs += counts["njev"] * seconds(lambda: jac(x0), budget / 3)
+    mine = (seconds(call, budget) - theirs) / counts["nit"]
+    return Result(f"own cost of a step, {method} without lr, 10", mine, {}, small_target(mine))
+
+
 def own_cost(method: str, size: int, budget: float) -> Result:
     """The gradient is a stored array, so all the time is the loop's."""
     x0, stored = np.random.default_rng(0).random((2, size)) + 0.5
     steps = 5000 if size < 10_000 else 300
     mine = seconds(ours(method, x0, lambda x: stored, steps, classify=False), budget) / steps
     peer = seconds(numpy_loop(method, x0, lambda x: stored, steps), budget) / steps
-    target, met = ("under 5 µs", mine < 5e-6) if size < 10_000 else ("2× NumPy", mine <= peer / 2)
-    notes = {"target": f"{target}, {'met' if met else 'missed'}"}
+    notes = small_target(mine) if size < 10_000 else target("2× NumPy", mine <= peer / 2)
     return Result(f"own cost of a step, {method}, {count(size)}", mine, {"NumPy": peer}, notes)
 
 
@@ -74,6 +101,7 @@ def run(quick: bool) -> Iterator[Result]:
             for size in (10, 100_000):
                 yield own_cost(method, size, budget)
         for method in ["adam"] if quick else ["adam", "gd"]:
+            yield own_cost_without_lr(method, budget)
             for size in [1000] if quick else [10, 1000, 100_000]:
                 for classify in (False, True):
                     yield whole_call(method, size, classify, budget)

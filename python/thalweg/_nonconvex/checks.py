@@ -139,9 +139,13 @@ def _chord(function: Function, a: Array, b: Array) -> ConvexityCheck | None:
     if not 0 < excess < math.inf:
         return None
     # Terms that cancel leave more rounding than the values show, so it is measured.
-    near = [function.trial(middle + k * 1e-3 * (b - a)) for k in range(-4, 5)]
+    # Even spacing could fall in step with it.
+    offsets = np.sin(np.arange(12))
+    near = np.array([function.trial(middle + k * 1e-3 * (b - a)) for k in offsets]) - centre
+    offsets -= offsets.mean()
+    scatter = np.ptp(near - offsets * (offsets @ near) / (offsets @ offsets))
     shift = abs(right - left) * norm(middle) / norm(b - a)
-    noise = np.abs(np.diff(near, 2)).max() + function.slack(abs(left) + abs(right) + shift)
+    noise = scatter + function.slack(abs(left) + abs(right) + shift)
     # Values that do not move at all may be too coarse to show their rounding.
     if not (excess > 100 * noise and np.ptp(near) > 0):
         return None

@@ -79,7 +79,7 @@ def backtracking_descent(run: Run) -> None:
         if before is not None:
             rate = _secant_rate(run.x - before[0], feasible - before[1], rate, run.nit)
         before = run.x, feasible
-        rate = search.step(feasible, feasible if local.constrained else gradient, rate)
+        rate = search.step(feasible, feasible, rate)
         if not rate:
             return
 

@@ -49,7 +49,7 @@ def environment() -> dict[str, str]:
 def row(result: Result) -> str:
     peer = result.fastest
     versus = (
-        f"{peer} | {duration(result.peers[peer])} | {result.ratio:.1f}×" if peer else "– | – | –"
+        f"{peer} | {duration(result.peers[peer])} | {result.ratio:.1f}×" if peer else "none | | "
     )
     notes = ", ".join(f"{name}: {value}" for name, value in result.notes.items())
     return f"| {result.case} | {duration(result.seconds)} | {versus} | {notes} |"

@@ -24,7 +24,8 @@ def vowpal_wabbit(X: object, y: np.ndarray) -> float:
         with open(f"{folder}/rows.svm") as source, open(f"{folder}/rows.vw", "w") as target:
             target.writelines(line.replace(" ", " | ", 1) for line in source)
         bits = (X.shape[1] - 1).bit_length()
-        options = f"-d {folder}/rows.vw --cache_file {folder}/cache --sgd --loss_function logistic -b {bits} --quiet"
+        options = f"-d {folder}/rows.vw --cache_file {folder}/cache --quiet"
+        options += f" --sgd --loss_function logistic -b {bits}"
 
         def one_pass() -> None:
             workspace = Workspace(options)

@@ -143,7 +143,7 @@ def measure(name: str, label: str, dtype: type) -> Result:
     peers = {
         "NumPy": seconds(loops[0] if len(loops) == 1 else lambda: [loop() for loop in loops], 0.05)
     }
-    del loops
+    loops.clear()
     for mode in ("fused", "foreach") if installed("torch") else ():
         if step := torch_step(name, params, grads, mode):
             peers[f"PyTorch {mode}"] = seconds(step, 0.05, 3)
@@ -179,7 +179,7 @@ def zero_gradients() -> Result:
 
 
 def import_time() -> Result:
-    code = "import time, numpy; t = time.perf_counter(); import thalweg.optim; print(time.perf_counter() - t)"
+    code = "import numpy, timeit; print(timeit.timeit('import thalweg.optim', number=1))"
     times = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5)]
     return Result("import thalweg.optim, after NumPy", min(times), {})
 

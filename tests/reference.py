@@ -216,7 +216,7 @@ class Problem:
         return self.value(*unpack(x))
 
     def _coordinates(self, ridge):
-        """Column means, and a basis that whitens the columns or, where it must, only scales them."""
+        """Column means, and a basis that whitens the columns or at least scales them."""
         X, shares = self.X, self.shares[:, 0]
         mean = X.T @ shares * self.intercept
         if scipy.sparse.issparse(X):

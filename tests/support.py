@@ -11,9 +11,17 @@ import scipy.sparse
 
 import thalweg as tw
 
-needs_data = pytest.mark.skipif("THALWEG_DATA" not in os.environ, reason="THALWEG_DATA does not name the public data")
+needs_data = pytest.mark.skipif(
+    "THALWEG_DATA" not in os.environ, reason="THALWEG_DATA does not name the public data"
+)
 
-ESTIMATORS = [tw.LinearRegression, tw.Ridge, tw.LogisticRegression, tw.SGDRegressor, tw.SGDClassifier]
+ESTIMATORS = [
+    tw.LinearRegression,
+    tw.Ridge,
+    tw.LogisticRegression,
+    tw.SGDRegressor,
+    tw.SGDClassifier,
+]
 NAMED = ["sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adadelta", "adam", "adamax", "nadam"]
 CLASSIFICATION_LOSSES = ["hinge", "squared_hinge", "log_loss", "cross_entropy"]
 REGRESSION_LOSSES = ["squared_error", "absolute_error", "huber", "quantile", "poisson"]
@@ -48,7 +56,9 @@ def sample(rows=200, columns=5, classes=0, seed=0, density=None):
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((rows, columns))
     if density:
-        X = scipy.sparse.random_array((rows, columns), density=density, format="csr", random_state=rng)
+        X = scipy.sparse.random_array(
+            (rows, columns), density=density, format="csr", random_state=rng
+        )
         X.data = rng.standard_normal(X.nnz)
     scores = X @ rng.standard_normal((columns, max(classes, 1))) / np.sqrt(columns * (density or 1))
     if not classes:
@@ -71,7 +81,9 @@ def feed(model, X, y, size=50, weights=None):
     options = {"classes": np.unique(y)} if classifies(model) else {}
     for start in range(0, len(y), size):
         rows = slice(start, start + size)
-        model.partial_fit(X[rows], y[rows], sample_weight=None if weights is None else weights[rows], **options)
+        model.partial_fit(
+            X[rows], y[rows], sample_weight=None if weights is None else weights[rows], **options
+        )
     return model
 
 
@@ -79,7 +91,11 @@ def run_python(code, timeout=120, **environment):
     """Run a program in a fresh interpreter, and return what it prints."""
     program = "import numpy as np, thalweg as tw\n" + textwrap.dedent(code)
     done = subprocess.run(
-        [sys.executable, "-c", program], env=os.environ | environment, capture_output=True, text=True, timeout=timeout
+        [sys.executable, "-c", program],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()

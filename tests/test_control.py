@@ -45,14 +45,18 @@ def test_weight_zero_equals_dropping_the_row(kind):
     kept = np.arange(len(y)) % 3 > 0
     X[~kept], y[~kept] = 1e200, 9
     expected = kind(random_state=0).fit(X[kept], y[kept])
-    assert_allclose(weights_of(kind(random_state=0).fit(X, y, kept)), weights_of(expected), atol=1e-12)
+    assert_allclose(
+        weights_of(kind(random_state=0).fit(X, y, kept)), weights_of(expected), atol=1e-12
+    )
 
 
 @pytest.mark.parametrize("size", [1e-200, 1, 1e200])
 def test_weights_of_any_size_under_a_mini_batch_solver(size):
     X, y = sample(1000, classes=2)
     weights = np.random.default_rng(0).exponential(size=1000) ** 2
-    model = tw.SGDClassifier("log_loss", random_state=0).fit(X.astype(np.float32), y, weights * size)
+    model = tw.SGDClassifier("log_loss", random_state=0).fit(
+        X.astype(np.float32), y, weights * size
+    )
     assert gap(model, X, y, weights) < 0.01
 
 
@@ -68,7 +72,9 @@ def test_early_stopping_returns_the_best_validated_weights(solver):
 
 def test_held_out_rows_are_not_trained_on():
     y = np.random.default_rng(0).uniform(1, 2, 100)
-    model = tw.Ridge(1e-6, fit_intercept=False, early_stopping=True, validation_fraction=0.2, random_state=0)
+    model = tw.Ridge(
+        1e-6, fit_intercept=False, early_stopping=True, validation_fraction=0.2, random_state=0
+    )
     assert np.count_nonzero(model.fit(np.eye(100), y).coef_ == 0) == 20
 
 
@@ -82,14 +88,21 @@ def test_a_few_distinct_rows_all_stay_in_training():
 def test_a_callback_stops_the_fit_and_the_best_weights_come_back(solver):
     X, y = sample(classes=2)
     reports = []
-    model = tw.LogisticRegression(solver=solver, callback=lambda report: reports.append(report) or report.epoch == 3)
+    model = tw.LogisticRegression(
+        solver=solver, callback=lambda report: reports.append(report) or report.epoch == 3
+    )
     problem = Problem(model.fit(X, y), X, y)
     assert (model.n_iter_, model.converged_) == (3, False)
     assert_array_equal([report.objective for report in reports], model.history_["objective"])
-    assert problem.value(model.coef_, model.intercept_) <= problem.value(reports[-1].coef, reports[-1].intercept) + 1e-12
+    assert (
+        problem.value(model.coef_, model.intercept_)
+        <= problem.value(reports[-1].coef, reports[-1].intercept) + 1e-12
+    )
 
 
-@pytest.mark.parametrize(("kind", "unit"), [(tw.Ridge, 400), (tw.LogisticRegression, 200), (tw.SGDRegressor, 1)])
+@pytest.mark.parametrize(
+    ("kind", "unit"), [(tw.Ridge, 400), (tw.LogisticRegression, 200), (tw.SGDRegressor, 1)]
+)
 @pytest.mark.parametrize("solver", ["auto", "adam"])
 def test_history_is_the_stated_objective(kind, unit, solver):
     X, y = sample_for(kind())
@@ -117,10 +130,16 @@ def test_a_warm_start_goes_on_from_the_last_fit():
 def test_warm_starts_chain_into_one_textbook_run():
     X, y = sample()
     model = tw.Ridge(solver=tw.optim.SGD(0.01), warm_start=True, max_iter=2, **TEXTBOOK)
-    assert_allclose(model.fit(X, y).fit(X, y).coef_, clone(model).set_params(max_iter=4).fit(X, y).coef_, atol=1e-14)
+    assert_allclose(
+        model.fit(X, y).fit(X, y).coef_,
+        clone(model).set_params(max_iter=4).fit(X, y).coef_,
+        atol=1e-14,
+    )
 
 
-@pytest.mark.parametrize("settings", [{}, {"tol": None, "max_iter": 3}, {"tol": None, "max_iter": 1, "batch_size": 200}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"tol": None, "max_iter": 3}, {"tol": None, "max_iter": 1, "batch_size": 200}]
+)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_divergence_names_the_learning_rate(settings, dtype):
     X, y = sample()
@@ -145,7 +164,14 @@ def test_a_chosen_step_that_is_too_long_is_backed_off(monkeypatch, settings):
 @pytest.mark.parametrize("solver", ["auto", "newton", "adam", "sgd"])
 def test_unscaled_fits_converge_on_even_columns(solver):
     X, y = sample(500, classes=2)
-    assert gap(tw.LogisticRegression(solver=solver, scale=False, random_state=0).fit(30 * X, y), 30 * X, y) < 0.01
+    assert (
+        gap(
+            tw.LogisticRegression(solver=solver, scale=False, random_state=0).fit(30 * X, y),
+            30 * X,
+            y,
+        )
+        < 0.01
+    )
 
 
 @pytest.mark.parametrize("solver", ["auto", "adam", "sgd"])

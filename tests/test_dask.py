@@ -32,7 +32,10 @@ def test_arrays_give_the_single_machine_model(model):
     X = X * [1, 1e4, 1, 1, 1, 0] + [0, 0, 1e3, 0, 0, 7]
     weights = np.arange(2000) % 3.0 * (np.arange(2000) > 150)
     blocks = da.from_array(X, ((0, *[100] * 20), (4, 2)))
-    local, model = clone(model).fit(X, y, weights), clone(model).fit(blocks, da.from_array(y, 333), weights)
+    local, model = (
+        clone(model).fit(X, y, weights),
+        clone(model).fit(blocks, da.from_array(y, 333), weights),
+    )
     assert_allclose(model.predict(X), local.predict(X), rtol=1e-3, atol=1e-3)
     assert_allclose(weights_of(model)[:, :-1], weights_of(local)[:, :-1], atol=1e-3)
     predicted = model.predict(blocks)
@@ -42,14 +45,20 @@ def test_arrays_give_the_single_machine_model(model):
 
 def test_dataframes_with_text_labels_sorted_by_class():
     X, y = sample(900, 3, 3)
-    frame = pd.DataFrame(X, columns=list("abc")).assign(label=np.array(["x", "y", "z"])[y]).sort_values("label", ignore_index=True)
+    frame = (
+        pd.DataFrame(X, columns=list("abc"))
+        .assign(label=np.array(["x", "y", "z"])[y])
+        .sort_values("label", ignore_index=True)
+    )
     parts = dd.from_pandas(frame, npartitions=5)
     parts, frame = parts[parts.a < 2], frame[frame.a < 2]
     features = list("abc")
     model = tw.LogisticRegression().fit(parts[features], parts.label)
     assert_array_equal(model.feature_names_in_, features)
     assert gap(model, frame[features].to_numpy(), frame.label.to_numpy()) < 1e-6
-    assert_allclose(model.predict_proba(parts[features]).compute(), model.predict_proba(frame[features]))
+    assert_allclose(
+        model.predict_proba(parts[features]).compute(), model.predict_proba(frame[features])
+    )
     assert_allclose(clone(model).fit(parts[features], frame.label.to_numpy()).coef_, model.coef_)
     with pytest.raises(ValueError, match="feature names"):
         model.predict(parts[list("cba")])
@@ -81,7 +90,13 @@ def test_what_cannot_run_is_refused_by_name(model, message):
 
 def test_a_cluster_that_loses_a_worker_gives_the_same_answer():
     X, y = sample(4000, 10, 2)
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "silence_logs": 50,
+    }
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
         blocks = da.from_array(X, (500, -1)).map_blocks(np.copy).persist()
         distributed.wait(blocks)

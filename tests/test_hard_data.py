@@ -128,7 +128,9 @@ def test_separable_data_with_no_penalty(solver, dtype):
 @pytest.mark.parametrize("momentum", [0, 0.9])
 def test_lr_times_alpha_above_one(form, momentum):
     X, y = sample(400)
-    model = tw.SGDRegressor(alpha=100, solver=tw.optim.SGD(0.1, momentum), scale=False, random_state=0)
+    model = tw.SGDRegressor(
+        alpha=100, solver=tw.optim.SGD(0.1, momentum), scale=False, random_state=0
+    )
     assert gap(model.fit(form(X), y), X, y) < 0.01
 
 
@@ -172,12 +174,17 @@ def test_l1_gives_the_exact_zeros_of_coordinate_descent(solver, l1_ratio):
     X, _ = sample(2000, 30)
     y = X[:, :4] @ [1, -2, 0.5, 1] + np.random.default_rng(1).standard_normal(2000)
     expected = ElasticNet(0.2, l1_ratio=l1_ratio, tol=1e-12).fit(X, y).coef_
-    model = tw.SGDRegressor(penalty="elasticnet", alpha=0.2, l1_ratio=l1_ratio, solver=solver, random_state=0).fit(X, y)
+    model = tw.SGDRegressor(
+        penalty="elasticnet", alpha=0.2, l1_ratio=l1_ratio, solver=solver, random_state=0
+    ).fit(X, y)
     assert_array_equal(model.coef_ == 0, expected == 0)
     assert_allclose(model.coef_, expected, atol=1e-6 if solver in ("auto", "newton") else 0.05)
 
 
-@pytest.mark.parametrize(("rows", "columns", "classes", "l1_ratio"), [(300, 8, 4, 1.0), (80, 3000, 2, 1.0), (80, 3000, 3, 0.0), (2000, 60, 70, 0.0)])
+@pytest.mark.parametrize(
+    ("rows", "columns", "classes", "l1_ratio"),
+    [(300, 8, 4, 1.0), (80, 3000, 2, 1.0), (80, 3000, 3, 0.0), (2000, 60, 70, 0.0)],
+)
 def test_wide_and_many_classes(rows, columns, classes, l1_ratio):
     X, y = sample(rows, columns, classes)
     model = tw.LogisticRegression(l1_ratio=l1_ratio, C=0.5).fit(X, y)
@@ -189,7 +196,10 @@ def test_wide_and_many_classes(rows, columns, classes, l1_ratio):
 def test_logistic_regression_means_what_scikit_learns_does(classes, intercept):
     X, y = sample(400, classes=classes)
     settings = {"C": 0.3, "fit_intercept": intercept, "class_weight": "balanced"}
-    ours, theirs = tw.LogisticRegression(**settings).fit(X + 1, y), LogisticRegression(tol=1e-12, solver="newton-cg", **settings).fit(X + 1, y)
+    ours, theirs = (
+        tw.LogisticRegression(**settings).fit(X + 1, y),
+        LogisticRegression(tol=1e-12, solver="newton-cg", **settings).fit(X + 1, y),
+    )
     assert_allclose(weights_of(ours), weights_of(theirs), atol=1e-6)
     assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-6)
     assert_allclose(ours.predict_log_proba(X), theirs.predict_log_proba(X), atol=1e-5)

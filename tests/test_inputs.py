@@ -86,7 +86,10 @@ def spoil(array, value, index=(7, 2)):
 
 BAD_DATA = {
     "X contains NaN, at row 7, column 2": lambda X, y: (spoil(X, np.nan), y),
-    "X contains infinity, at row 7, column 2": lambda X, y: (spoil(X, -np.inf).astype(np.float32), y),
+    "X contains infinity, at row 7, column 2": lambda X, y: (
+        spoil(X, -np.inf).astype(np.float32),
+        y,
+    ),
     "X contains NaN, at row 7": lambda X, y: (scipy.sparse.csr_array(spoil(X, np.nan)), y),
     "X contains NaN": lambda X, y: (pd.DataFrame(spoil(X, np.nan)).astype("Float64"), y),
     "X contains NaN|missing values": lambda X, y: (spoil(X, None), y),
@@ -100,7 +103,10 @@ BAD_DATA = {
     "0 sample": lambda X, y: (X[:0], y[:0]),
     "Expected 2D array": lambda X, y: (X[:, 0], y),
     "column 'town' of X": lambda X, y: (pd.DataFrame(X).add_prefix("x").assign(town="Oslo"), y),
-    "column 'day' of X": lambda X, y: (pd.DataFrame(X).add_prefix("x").assign(day=pd.Timestamp(0)), y),
+    "column 'day' of X": lambda X, y: (
+        pd.DataFrame(X).add_prefix("x").assign(day=pd.Timestamp(0)),
+        y,
+    ),
     "Complex": lambda X, y: (X + 1j, y),
     "Negative values in sample_weight": lambda X, y: (X, y, np.linspace(-1, 9, 200)),
     "sample_weight contains NaN": lambda X, y: (X, y, spoil(np.ones(200), np.nan)),
@@ -125,7 +131,9 @@ def test_bad_data_is_named_and_the_model_is_kept(kind, message, settings):
 @pytest.mark.parametrize("penalty", ["l2", "l1"])
 def test_nan_is_noticed_in_any_row_of_an_unchecked_epoch(target, loss, penalty):
     X, y = sample(5000, 40, 2)
-    model = tw.SGDClassifier(loss, penalty=penalty, solver=tw.optim.Adamax(), max_iter=1, **TEXTBOOK)
+    model = tw.SGDClassifier(
+        loss, penalty=penalty, solver=tw.optim.Adamax(), max_iter=1, **TEXTBOOK
+    )
     with pytest.raises(ValueError, match="NaN, at row 4999, column 39"):
         model.fit(spoil(X, np.nan, (-1, -1)), y)
 
@@ -143,7 +151,12 @@ def test_prediction_checks_its_input(kind):
 
 @pytest.mark.parametrize(
     ("y", "message"),
-    [(np.ones(200), "one class"), (np.linspace(0, 1, 200), "continuous"), (["a", np.nan] * 100, "missing"), (["a", 1] * 100, "mixed")],
+    [
+        (np.ones(200), "one class"),
+        (np.linspace(0, 1, 200), "continuous"),
+        (["a", np.nan] * 100, "missing"),
+        (["a", 1] * 100, "mixed"),
+    ],
 )
 def test_bad_labels(y, message):
     with pytest.raises(ValueError, match=message):

@@ -27,7 +27,9 @@ def streamed(X, y, alpha, intercept=True, weights=None):
 
 def by_pseudoinverse(X, y, alpha, intercept, weights):
     means = [np.average(array, 0, weights) * intercept for array in (X, y)]
-    design = np.vstack([(X - means[0]) * np.sqrt(weights)[:, None], np.sqrt(alpha) * np.eye(X.shape[1])])
+    design = np.vstack(
+        [(X - means[0]) * np.sqrt(weights)[:, None], np.sqrt(alpha) * np.eye(X.shape[1])]
+    )
     coef = np.linalg.pinv(design, 1e-12)[:, : len(X)] @ ((y - means[1]) * np.sqrt(weights)[:, None])
     return coef.T, means[1] - means[0] @ coef
 
@@ -40,8 +42,14 @@ SOLVERS = [closed_form, fitted, streamed]
 @pytest.mark.parametrize("solve", SOLVERS)
 def test_nist_certified_digits(target, name, solve):
     X, y, certified, intercept = datasets.nist(name)
-    coef, constant = solve(X, y, 0.0, intercept)
-    assert_allclose(np.append(constant, coef) if intercept else coef, certified, rtol=1e-5 if name == "Wampler5" else 1e-7)
+    # A stream cannot go back to its rows to refine the answer.
+    digits = (5 if name == "Wampler5" else 7) - (solve is streamed)
+    for seed in range(10):
+        order = np.random.default_rng(seed).permutation(len(y))
+        coef, constant = solve(X[order], y[order], 0.0, intercept)
+        assert_allclose(
+            np.append(constant, coef) if intercept else coef, certified, rtol=10.0**-digits
+        )
 
 
 @pytest.mark.parametrize("solve", SOLVERS)
@@ -53,7 +61,11 @@ def test_weights_targets_and_dependent_columns(solve, shape, alpha, intercept):
     X, y = rng.standard_normal(shape) + 2, rng.standard_normal((shape[0], 3))
     X = np.column_stack([X, X[:, 0], 10 * X[:, 1], np.full(len(X), 3.0)])
     weights = rng.uniform(0.1, 5, len(X))
-    for ours, theirs in zip(solve(X, y, alpha, intercept, weights), by_pseudoinverse(X, y, alpha, intercept, weights), strict=True):
+    for ours, theirs in zip(
+        solve(X, y, alpha, intercept, weights),
+        by_pseudoinverse(X, y, alpha, intercept, weights),
+        strict=True,
+    ):
         assert_allclose(ours, theirs, atol=1e-9)
 
 

@@ -20,17 +20,28 @@ from thalweg._machine import thread_count
 from .support import run_python, sample, weights_of
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's process interfaces")
-unsanitized = pytest.mark.skipif("THALWEG_SANITIZED" in os.environ, reason="sanitizers hold on to memory, and reserve terabytes")
+unsanitized = pytest.mark.skipif(
+    "THALWEG_SANITIZED" in os.environ, reason="sanitizers hold on to memory, and reserve terabytes"
+)
 
 
 def fit(solver):
     X, y = sample(20_000, 64, 2)
     settings = {"max_iter": 3, "tol": None} if solver == "adam" else {}
-    return weights_of(tw.LogisticRegression(solver=solver, random_state=0, n_jobs=2, **settings).fit(X, y))
+    return weights_of(
+        tw.LogisticRegression(solver=solver, random_state=0, n_jobs=2, **settings).fit(X, y)
+    )
 
 
 @linux
-@pytest.mark.parametrize("settings", ["solver=tw.optim.Adam(), scale=False, batch_size=4096", "solver=tw.optim.SGD(), scale=False, batch_size=1", "solver='newton'"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "solver=tw.optim.Adam(), scale=False, batch_size=4096",
+        "solver=tw.optim.SGD(), scale=False, batch_size=1",
+        "solver='newton'",
+    ],
+)
 def test_ctrl_c_stops_a_pass_that_would_take_minutes(settings):
     # One row seen many times over, with the statistics pass skipped so as to reach the solver.
     code = f"""
@@ -54,7 +65,9 @@ def test_ctrl_c_stops_a_pass_that_would_take_minutes(settings):
 @unsanitized
 def test_fitting_after_fork():
     expected = fit("adam")
-    results = joblib.Parallel(2, backend="multiprocessing")(joblib.delayed(fit)("adam") for _ in range(2))
+    results = joblib.Parallel(2, backend="multiprocessing")(
+        joblib.delayed(fit)("adam") for _ in range(2)
+    )
     assert_array_equal(results, [expected] * 2)
 
 
@@ -65,7 +78,9 @@ def test_fits_in_several_threads_give_the_same_bits_as_alone(solver):
 
 
 def test_fitting_in_joblibs_processes():
-    assert_array_equal(joblib.Parallel(2)(joblib.delayed(fit)("adam") for _ in range(2)), [fit("adam")] * 2)
+    assert_array_equal(
+        joblib.Parallel(2)(joblib.delayed(fit)("adam") for _ in range(2)), [fit("adam")] * 2
+    )
 
 
 def test_fitting_beside_pytorch():

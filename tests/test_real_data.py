@@ -78,7 +78,10 @@ def test_ridge_agrees_with_the_closed_form(name):
     X, y = load(name)
     assert tw.cross_check(tw.Ridge().fit(X, y), X, y).coef_error < 1e-10
     for solver in NAMED:
-        assert tw.cross_check(tw.Ridge(solver=solver, random_state=0).fit(X, y), X, y).objective_gap < 0.01
+        assert (
+            tw.cross_check(tw.Ridge(solver=solver, random_state=0).fit(X, y), X, y).objective_gap
+            < 0.01
+        )
 
 
 @pytest.mark.parametrize("kind", [tw.LogisticRegression, tw.SGDClassifier])

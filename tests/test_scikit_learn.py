@@ -4,7 +4,10 @@ from numpy.testing import assert_array_equal
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
-from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
+from sklearn.utils.estimator_checks import (
+    check_dataframe_column_names_consistency,
+    parametrize_with_checks,
+)
 
 import thalweg as tw
 
@@ -15,7 +18,9 @@ def expected_failures(model):
     if model.solver == "auto":
         return {}
     reason = "stochastic steps on copies of a row are not those on one weighted row"
-    return {f"check_sample_weight_equivalence_on_{form}_data": reason for form in ("dense", "sparse")}
+    return {
+        f"check_sample_weight_equivalence_on_{form}_data": reason for form in ("dense", "sparse")
+    }
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -33,8 +38,15 @@ def test_feature_names_are_checked(kind):
 def test_a_parallel_grid_search_over_a_pipeline():
     X, _ = sample(400, 2)
     frame, y = pd.DataFrame(X, columns=["a", "b"]), X[:, 0] * X[:, 1] > 0
-    pipeline = make_pipeline(PolynomialFeatures(), tw.LogisticRegression(random_state=0)).set_output(transform="pandas")
-    grid = {"polynomialfeatures__degree": [1, 2], "logisticregression__solver": ["auto", tw.optim.Adam(0.05)]}
+    pipeline = make_pipeline(
+        PolynomialFeatures(), tw.LogisticRegression(random_state=0)
+    ).set_output(transform="pandas")
+    grid = {
+        "polynomialfeatures__degree": [1, 2],
+        "logisticregression__solver": ["auto", tw.optim.Adam(0.05)],
+    }
     search = GridSearchCV(pipeline, grid, n_jobs=2, cv=3).fit(frame, y)
     assert search.best_score_ > 0.9
-    assert_array_equal(search.best_estimator_[-1].feature_names_in_, ["1", "a", "b", "a^2", "a b", "b^2"])
+    assert_array_equal(
+        search.best_estimator_[-1].feature_names_in_, ["1", "a", "b", "a^2", "a b", "b^2"]
+    )

@@ -20,7 +20,10 @@ WIDE = {"columns": 6000, "density": 0.002}
 STREAMS = [
     *((kind(random_state=0), {}) for kind in ESTIMATORS),
     (tw.SGDRegressor("huber", solver="nadam", schedule="plateau", random_state=0), {}),
-    (tw.LogisticRegression(solver=tw.optim.Adam(0.01), l1_ratio=0.5, random_state=0), {"classes": 3}),
+    (
+        tw.LogisticRegression(solver=tw.optim.Adam(0.01), l1_ratio=0.5, random_state=0),
+        {"classes": 3},
+    ),
     (tw.SGDClassifier(solver="momentum", random_state=0), {"columns": 40, "density": 0.1}),
     (tw.LogisticRegression(random_state=0), WIDE),
     (tw.SGDRegressor(penalty="l1", random_state=0), WIDE),
@@ -33,7 +36,9 @@ def test_chunks_continue_one_textbook_epoch(rule):
     X, y = sample(200)
     solver = getattr(tw.optim, name)(tw.schedules.InverseScaling(0.05), **settings)
     model = tw.SGDRegressor(solver=solver, batch_size=10, max_iter=1, **TEXTBOOK)
-    assert_allclose(weights_of(feed(clone(model), X, y, 40)), weights_of(model.fit(X, y)), atol=1e-14)
+    assert_allclose(
+        weights_of(feed(clone(model), X, y, 40)), weights_of(model.fit(X, y)), atol=1e-14
+    )
 
 
 @pytest.mark.parametrize("kind", [tw.Ridge, tw.LinearRegression])
@@ -79,7 +84,9 @@ def test_one_pass_over_raw_columns_gets_close(solver, kind):
 @pytest.mark.parametrize("size", [1, 100])
 def test_a_later_chunk_with_a_very_different_range(solver, signal, size):
     X, y = sample(12_000 if size > 1 else 6000)
-    extra = np.random.default_rng(1).standard_normal(len(y)) * np.where(np.arange(len(y)) < 1000, 1e-2, 1e3)
+    extra = np.random.default_rng(1).standard_normal(len(y)) * np.where(
+        np.arange(len(y)) < 1000, 1e-2, 1e3
+    )
     X, y = np.column_stack([X, extra]), y + signal * 2 * extra
     model = feed(tw.SGDRegressor(solver=solver, random_state=0), X, y, size)
     assert model.score(X, y) > tw.Ridge().fit(X, y).score(X, y) - 0.02
@@ -91,7 +98,11 @@ def test_a_wide_sparse_stream_learns_raw_columns(kind):
     sizes = np.geomspace(1, 1e4, 50)
     X = scipy.sparse.hstack([X * sizes, scipy.sparse.csr_array((len(y), 10_000))], "csr")
     y = y * 1e5 if kind is tw.SGDRegressor else y
-    model = feed(kind(random_state=0), X[:3], y[:3], 1) if kind is tw.SGDRegressor else kind(random_state=0)
+    model = (
+        feed(kind(random_state=0), X[:3], y[:3], 1)
+        if kind is tw.SGDRegressor
+        else kind(random_state=0)
+    )
     assert gap(feed(model, X, y, 256), X, y) < 0.05
 
 
@@ -174,7 +185,11 @@ def test_a_large_file_is_shuffled_in_windows_of_blocks(tmp_path, monkeypatch):
     for name, value in {"_LARGE_FILE": 2**20, "_BLOCK_BYTES": 2**13, "_WINDOW_BLOCKS": 100}.items():
         monkeypatch.setattr(descent, name, value)
     windows, run = [], descent.Descent.run
-    monkeypatch.setattr(descent.Descent, "run", lambda self, rows, *rest: windows.append(rows.index) or run(self, rows, *rest))
+    monkeypatch.setattr(
+        descent.Descent,
+        "run",
+        lambda self, rows, *rest: windows.append(rows.index) or run(self, rows, *rest),
+    )
     model = tw.LogisticRegression(solver="adam", max_iter=2, tol=None, random_state=0)
     model.fit(np.load(tmp_path / "X.npy", mmap_mode="r"), y[order])
     assert_array_equal(np.sort(np.concatenate(windows[-8:])), np.arange(len(y)))

@@ -9,7 +9,15 @@ import thalweg as tw
 from thalweg import _core
 
 from .reference import Problem, Rule
-from .support import CLASSIFICATION_LOSSES, REGRESSION_LOSSES, RULES, TEXTBOOK, sample, sample_for, weights_of
+from .support import (
+    CLASSIFICATION_LOSSES,
+    REGRESSION_LOSSES,
+    RULES,
+    TEXTBOOK,
+    sample,
+    sample_for,
+    weights_of,
+)
 
 
 @pytest.mark.parametrize("columns", [1, 7, 17, 100])
@@ -17,7 +25,9 @@ from .support import CLASSIFICATION_LOSSES, REGRESSION_LOSSES, RULES, TEXTBOOK, 
 def test_each_rule_follows_the_reference(target, rule, columns):
     name, settings = RULES[rule]
     for kind in (tw.LinearRegression, tw.Ridge, tw.LogisticRegression):
-        model = kind(solver=getattr(tw.optim, name)(0.003, **settings), batch_size=16, max_iter=3, **TEXTBOOK)
+        model = kind(
+            solver=getattr(tw.optim, name)(0.003, **settings), batch_size=16, max_iter=3, **TEXTBOOK
+        )
         X, y = sample_for(model, 101, columns)
         expected = Problem(model, X, y).descend(Rule(name, 0.003, **settings), 16, 3)
         assert_allclose(weights_of(model.fit(X, y)), expected, rtol=0, atol=1e-10)
@@ -28,7 +38,9 @@ def test_each_rule_follows_the_reference(target, rule, columns):
 def test_any_batch_size_with_weights(target, batch, classes):
     X, y = sample(1000, 70, classes)
     weights = np.random.default_rng(0).uniform(0.1, 3, len(y))
-    model = tw.LogisticRegression(solver=tw.optim.SGD(0.01, 0.5), batch_size=batch, max_iter=2, **TEXTBOOK)
+    model = tw.LogisticRegression(
+        solver=tw.optim.SGD(0.01, 0.5), batch_size=batch, max_iter=2, **TEXTBOOK
+    )
     expected = Problem(model, X, y, weights).descend(Rule("SGD", 0.01, momentum=0.5), batch, 2)
     assert_allclose(weights_of(model.fit(X, y, weights)), expected, rtol=0, atol=1e-10)
 
@@ -54,15 +66,21 @@ def test_each_loss_follows_the_reference(target, loss, dtype, tolerance):
 )
 def test_schedules_scale_the_step(schedule, factor):
     X, y = sample(40)
-    model = tw.Ridge(solver=tw.optim.SGD(0.05), batch_size=10, max_iter=25, **TEXTBOOK | {"schedule": schedule})
-    expected = Problem(model, X, y).descend(Rule("SGD", lambda step: 0.05 * factor(step / 4)), 10, 25)
+    model = tw.Ridge(
+        solver=tw.optim.SGD(0.05), batch_size=10, max_iter=25, **TEXTBOOK | {"schedule": schedule}
+    )
+    expected = Problem(model, X, y).descend(
+        Rule("SGD", lambda step: 0.05 * factor(step / 4)), 10, 25
+    )
     assert_allclose(weights_of(model.fit(X, y)), expected, atol=1e-12)
     assert_allclose(model.history_["step"], 0.05 * factor(np.arange(25)))
 
 
 def test_an_optimizers_own_schedule_is_asked_at_every_step():
     X, y = sample(300)
-    model = tw.Ridge(solver=tw.optim.SGD(tw.schedules.InverseScaling(0.1)), batch_size=3, max_iter=2, **TEXTBOOK)
+    model = tw.Ridge(
+        solver=tw.optim.SGD(tw.schedules.InverseScaling(0.1)), batch_size=3, max_iter=2, **TEXTBOOK
+    )
     expected = Problem(model, X, y).descend(Rule("SGD", lambda step: 0.1 / np.sqrt(1 + step)), 3, 2)
     assert_allclose(weights_of(model.fit(X, y)), expected, atol=1e-12)
     assert model.solver.steps == 0
@@ -70,7 +88,9 @@ def test_an_optimizers_own_schedule_is_asked_at_every_step():
 
 def test_plateau_halves_a_step_that_only_rattles():
     X, y = sample(400)
-    model = tw.Ridge(solver=tw.optim.SGD(0.1), batch_size=2, schedule="plateau", random_state=0).fit(X, y)
+    model = tw.Ridge(
+        solver=tw.optim.SGD(0.1), batch_size=2, schedule="plateau", random_state=0
+    ).fit(X, y)
     halvings = np.log2(0.1 / model.history_["step"])
     assert_allclose(halvings, halvings.round())
     assert halvings[-1] >= 2
@@ -82,8 +102,14 @@ def test_plateau_halves_a_step_that_only_rattles():
 @pytest.mark.parametrize(
     ("settings", "shape"),
     [
-        ({"solver": "adam", "max_iter": 2, "tol": None, "batch_size": 1000}, {"rows": 9001, "columns": 130}),
-        ({"solver": "sgd", "max_iter": 2, "tol": None, "batch_size": 33}, {"rows": 3001, "columns": 300}),
+        (
+            {"solver": "adam", "max_iter": 2, "tol": None, "batch_size": 1000},
+            {"rows": 9001, "columns": 130},
+        ),
+        (
+            {"solver": "sgd", "max_iter": 2, "tol": None, "batch_size": 33},
+            {"rows": 3001, "columns": 300},
+        ),
         ({"solver": "gd", "max_iter": 3, "tol": None}, {"rows": 20_000, "columns": 20}),
         ({"solver": "newton"}, {"rows": 1500, "columns": 300}),
         ({}, {"rows": 40_000, "columns": 90, "classes": 5}),
@@ -93,7 +119,9 @@ def test_plateau_halves_a_step_that_only_rattles():
 def test_any_number_of_threads_gives_the_same_bits(settings, shape, dtype):
     X, y = sample(**{"classes": 2, **shape})
     fits = [
-        weights_of(tw.LogisticRegression(random_state=3, n_jobs=jobs, **settings).fit(X.astype(dtype), y))
+        weights_of(
+            tw.LogisticRegression(random_state=3, n_jobs=jobs, **settings).fit(X.astype(dtype), y)
+        )
         for jobs in (1, 2, 3, 8)
     ]
     for other in fits[1:]:
@@ -117,8 +145,13 @@ def test_each_epoch_visits_every_row_once_in_a_fresh_order():
     rows, steps = 37, []
     rate = lambda step: (step % rows + 1) / 100  # noqa: E731
     tw.LinearRegression(
-        solver=tw.optim.SGD(rate), batch_size=1, max_iter=2, fit_intercept=False, random_state=0,
-        callback=lambda report: steps.append(1 - report.coef[0]), **TEXTBOOK | {"shuffle": True},
+        solver=tw.optim.SGD(rate),
+        batch_size=1,
+        max_iter=2,
+        fit_intercept=False,
+        random_state=0,
+        callback=lambda report: steps.append(1 - report.coef[0]),
+        **TEXTBOOK | {"shuffle": True},
     ).fit(np.eye(rows), np.ones(rows))
     first, second = (np.rint(100 * (1 - left)) for left in (steps[0], steps[1] / steps[0]))
     assert sorted(first) == sorted(second) == list(range(1, rows + 1))

@@ -1,7 +1,7 @@
 // X, y and weights as the core sees them, and the passes that need no loss.
 #include "bindings/dataset.hpp"
 
-#include <limits>
+#include <utility>
 
 #include "train/entries.hpp"
 #include "train/labels.hpp"
@@ -17,7 +17,7 @@ bool is_double(const py::array& values) {
 }
 
 // `source` is a 2-D array, or the (data, indices, indptr, columns) of a CSR matrix.
-Features features_of(py::handle source, int threads) {
+Features features_of(py::handle source, int threads, bool integers_too = false) {
   Features x;
   if (py::isinstance<py::tuple>(source)) {
     const auto parts = py::reinterpret_borrow<py::tuple>(source);
@@ -39,7 +39,8 @@ Features features_of(py::handle source, int threads) {
   } else {
     const py::array values = as_array(source);
     require(values.ndim() == 2, "X must have two dimensions");
-    x.is_double = is_double(values);
+    x.is_integer = integers_too && holds<std::int64_t>(values);
+    x.is_double = x.is_integer || is_double(values);
     x.values = values.data();
     x.rows = values.shape(0);
     x.columns = values.shape(1);
@@ -48,7 +49,7 @@ Features features_of(py::handle source, int threads) {
     x.column_step = x.columns == 1 ? 1 : values.strides(1) / values.itemsize();
   }
   require(x.rows > 0 && x.columns > 0, "X is empty");
-  require(x.rows <= std::numeric_limits<RowId>::max(), "X has more than 4,294,967,295 rows");
+  require(std::in_range<RowId>(x.rows), "X has more than 4,294,967,295 rows");
   if (x.starts != nullptr) {
     const ReleaseInterpreter release;
     check_sparse_bounds(x, threads);
@@ -81,7 +82,7 @@ BoundDataset select_rows(const BoundDataset& data, const py::object& rows,
   view.subset = read_optional<RowId>(rows, view.rows);
   require(view.rows > 0, "no rows were selected");
   require(view.subset == nullptr ||
-              *std::max_element(view.subset, view.subset + view.rows) < view.x.rows,
+              std::cmp_less(*std::max_element(view.subset, view.subset + view.rows), view.x.rows),
           "a selected row is out of range");
   return {view, py::make_tuple(data.owners, rows, weights)};
 }
@@ -149,7 +150,7 @@ py::array in_row_order(const py::array& source, int threads) {
 
 py::object predict_rows(py::handle source, py::handle weights, py::handle intercepts,
                         py::handle centre, int kind, int threads) {
-  const Features x = features_of(source, threads);
+  const Features x = features_of(source, threads, true);
   const Index outputs = as_array(intercepts).size();
   require(outputs > 0 && kind >= 0 && kind <= static_cast<int>(Answer::kClasses), "bad request");
   const LinearModel model{outputs, read<double>(weights, outputs * x.columns),

@@ -6,7 +6,7 @@
 
 PYBIND11_MODULE(_core, module) {
   using namespace thalweg;
-  const char* forced = std::getenv("THALWEG_SIMD");
+  const char* forced = std::getenv("THALWEG_SIMD");  // NOLINT(concurrency-mt-unsafe)
   choose_target(forced != nullptr ? forced : "");
   set_interrupt_check(check_signals);
   module.attr("COMPILER") = THALWEG_COMPILER;

@@ -119,12 +119,6 @@ class Stepper {
   }
 
   bool step(py::handle parameters, py::handle gradients, double lr) {
-    const bool many = is_sequence(parameters) && is_sequence(gradients);
-    const auto count = static_cast<Py_ssize_t>(shapes_.size());
-    if (many ? Py_SIZE(parameters.ptr()) != count || Py_SIZE(gradients.ptr()) != count
-             : count != 1) {
-      return false;
-    }
     if (busy_) throw std::runtime_error("another thread is in the middle of this optimizer's step");
     busy_ = true;
     const auto finish = [](Stepper* self) {
@@ -132,16 +126,7 @@ class Stepper {
       self->busy_ = false;
     };
     const std::unique_ptr<Stepper, decltype(finish)> done(this, finish);
-    PyObject* const* state = PySequence_Fast_ITEMS(state_.ptr());
-    for (Py_ssize_t i = 0; i < count; ++i) {
-      const py::handle parameter =
-          many ? PySequence_Fast_GET_ITEM(parameters.ptr(), i) : parameters;
-      const py::handle gradient = many ? PySequence_Fast_GET_ITEM(gradients.ptr(), i) : gradients;
-      if (!arguments_.add(parameter, gradient, state + i * rule_.slots, rule_.slots)) return false;
-      const auto array = py::reinterpret_borrow<py::array>(parameter);
-      if (!std::ranges::equal(shapes_[i], std::span(array.shape(), array.ndim()))) return false;
-    }
-    if (arguments_.overlap()) return false;
+    if (!collect(parameters, gradients) || arguments_.overlap()) return false;
     std::optional<ReleaseInterpreter> release;
     if (arguments_.total() >= kLeastThreadedStep) release.emplace();
     step_arrays(rule_.index, rule_.hyper, lr, *clock_, arguments_.arrays(), arguments_.total(),
@@ -150,6 +135,26 @@ class Stepper {
   }
 
  private:
+  bool collect(py::handle parameters, py::handle gradients) {
+    const auto count = std::ssize(shapes_);
+    PyObject* const* state = PySequence_Fast_ITEMS(state_.ptr());
+    const auto add = [&](py::handle parameter, py::handle gradient, Py_ssize_t i) {
+      if (!arguments_.add(parameter, gradient, state + i * rule_.slots, rule_.slots)) return false;
+      const auto array = py::reinterpret_borrow<py::array>(parameter);
+      return std::ranges::equal(shapes_[i], std::span(array.shape(), array.ndim()));
+    };
+    if (!is_sequence(parameters) || !is_sequence(gradients)) {
+      return count == 1 && add(parameters, gradients, 0);
+    }
+    if (Py_SIZE(parameters.ptr()) != count || Py_SIZE(gradients.ptr()) != count) return false;
+    PyObject* const* weights = PySequence_Fast_ITEMS(parameters.ptr());
+    PyObject* const* slopes = PySequence_Fast_ITEMS(gradients.ptr());
+    for (Py_ssize_t i = 0; i < count; ++i) {
+      if (!add(weights[i], slopes[i], i)) return false;
+    }
+    return true;
+  }
+
   BoundRule rule_;
   py::object clock_owner_;
   Clock* clock_;

@@ -5,6 +5,7 @@
 #include "bindings/dataset.hpp"
 #include "bindings/rule.hpp"
 #include "runtime/threads.hpp"
+#include "train/cholesky.hpp"
 #include "train/epoch.hpp"
 #include "train/lasso_step.hpp"
 #include "train/row_stream.hpp"
@@ -121,7 +122,15 @@ py::array permutation(RowId rows, std::uint64_t seed) {
   return order;
 }
 
-void lasso_step(py::handle hessian, py::handle l1, Index sweeps, double tolerance,
+bool cholesky(py::handle matrix, int threads) {
+  const Index side = as_array(matrix).shape(0);
+  require(side % kCholeskyUnit == 0, "the side must be a multiple of 8");
+  auto* values = write<double>(matrix, side * side);
+  const ReleaseInterpreter release;
+  return factor_cholesky(values, side, threads);
+}
+
+bool lasso_step(py::handle hessian, py::handle l1, Index sweeps, double tolerance,
                 py::handle gradient, py::handle point) {
   const Index size = as_array(point).size();
   const auto* matrix = read<double>(hessian, size * size);
@@ -129,7 +138,7 @@ void lasso_step(py::handle hessian, py::handle l1, Index sweeps, double toleranc
   auto* slope = write<double>(gradient, size);
   auto* x = write<double>(point, size);
   const ReleaseInterpreter release;
-  descend_coordinates(matrix, strengths, size, sweeps, tolerance, slope, x);
+  return descend_coordinates(matrix, strengths, size, sweeps, tolerance, slope, x);
 }
 
 template <class T>
@@ -170,6 +179,7 @@ void bind_training(py::module_& module) {
   module.def("catch_up", &catch_up);
   module.def("add_and_dot", &fused_dot);
   module.def("permutation", &permutation);
+  module.def("cholesky", &cholesky);
   module.def("lasso_step", &lasso_step);
   module.def("evaluate_loss", &evaluate_loss);
 }

@@ -47,6 +47,9 @@ struct Kernels {
   void (*moments)(const Tile<T>& tile, T* lines, Index step);
   // Turns `score` into probabilities, left in `curvature`.
   void (*softmax)(const Tile<T>& tile);
+  // Leaves the output with the highest score in the first line of `slope`.
+  void (*argmax)(const Tile<T>& tile);
+  void (*multiply)(const Product<T>& product, Index rows, Index vectors);
   void (*add)(T* sum, const T* first, const T* second, Index size);
   const LossKernel<T>* losses;
   Index loss_count;

@@ -15,6 +15,7 @@ inline constexpr Index kScratchPerRow = 64;  // numbers of `Tile::scratch` for e
 struct Features {
   const void* values = nullptr;
   bool is_double = true;
+  bool is_integer = false;  // dense int64, which is packed as double
   Index rows = 0;
   Index columns = 0;
   Index row_step = 0;  // in elements
@@ -73,6 +74,20 @@ struct Tile {
   T* score;
   T* slope;
   T* curvature;
+};
+
+// c = a·b, or c += a·b. The rows of b and c are whole vectors; a has any strides.
+template <class T>
+struct Product {
+  const T* a;
+  Index a_row_step;
+  Index a_depth_step;
+  const T* b;
+  Index b_step;
+  T* c;
+  Index c_step;
+  Index depth;
+  bool add;
 };
 
 // A keyed bijection of [0, size); see kernels/shuffle.hpp.

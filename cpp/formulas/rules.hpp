@@ -85,9 +85,9 @@ struct Adagrad : RuleDefaults {
 // State: the mean square, then the mean if centred, then the momentum if any.
 template <bool Centred, bool WithMomentum>
 struct Rmsprop : RuleDefaults {
-  static constexpr const char* kName =
-      Centred ? (WithMomentum ? "rmsprop_centered_momentum" : "rmsprop_centered")
-              : (WithMomentum ? "rmsprop_momentum" : "rmsprop");
+  static constexpr const char* kNames[2][2] = {{"rmsprop", "rmsprop_momentum"},
+                                               {"rmsprop_centered", "rmsprop_centered_momentum"}};
+  static constexpr const char* kName = kNames[Centred ? 1 : 0][WithMomentum ? 1 : 0];
   static constexpr int kSlots = 1 + static_cast<int>(Centred) + static_cast<int>(WithMomentum);
   template <class V>
   static THALWEG_INLINE V spread(const V* state, const Step<V>& step) {

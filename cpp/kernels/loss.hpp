@@ -120,4 +120,19 @@ THALWEG_FLATTEN void softmax(const Tile<T>& view) {
   }
 }
 
+template <class T>
+THALWEG_FLATTEN void argmax(const Tile<T>& view) {
+  const Tile<T> tile = view;
+  for (Index row = 0; row < tile.rows; row += kLanes<T>) {
+    Vec<T> top = load(tile.score + row);
+    Vec<T> best(0);
+    for (Index output = 1; output < tile.outputs; ++output) {
+      const Vec<T> score = load(tile.score + output * tile.pitch + row);
+      best = select(score > top, Vec<T>(static_cast<T>(output)), best);
+      top = max(top, score);
+    }
+    store(tile.slope + row, best);
+  }
+}
+
 }  // namespace thalweg::THALWEG_TARGET

@@ -91,6 +91,17 @@ THALWEG_FLATTEN void pack_sparse(const Features& x, const Selection rows, const 
 }
 
 template <class T>
+void pack_integers(const Features x, const Selection rows, const T* centre, const Tile<T> tile) {
+  const auto* values = static_cast<const std::int64_t*>(x.values);
+  for (Index row = 0; row < rows.count; ++row) {
+    const std::int64_t* from = values + rows.ids[row] * x.row_step;
+    T* to = tile.x + row * tile.stride;
+    for (Index j = 0; j < x.columns; ++j)
+      to[j] = static_cast<T>(from[j * x.column_step]) - centre[j];
+  }
+}
+
+template <class T>
 void list_rows(const Features& x, const Selection rows, RowList<T>& list) {
   const auto* values = static_cast<const char*>(x.values);
   const Index item = x.is_double ? sizeof(double) : sizeof(float);
@@ -119,6 +130,8 @@ void pack(const Features& x, const Selection& rows, const T* centre, const Tile<
     list_rows(x, rows, *tile.list);
   } else if (x.starts != nullptr) {
     pack_sparse(x, rows, centre, tile);
+  } else if (x.is_integer) {
+    pack_integers(x, rows, centre, tile);
   } else if (x.is_double) {
     from(T{});  // callers never ask for double data in single precision
   } else {

@@ -6,20 +6,6 @@
 
 namespace thalweg::THALWEG_TARGET {
 
-// c = a·b, or c += a·b. The rows of b and c are whole vectors; a has any strides.
-template <class T>
-struct Product {
-  const T* a;
-  Index a_row_step;
-  Index a_depth_step;
-  const T* b;
-  Index b_step;
-  T* c;
-  Index c_step;
-  Index depth;
-  bool add;
-};
-
 inline constexpr Index kPanelVectors = kRegisters == 32 ? 4 : 2;
 inline constexpr Index kBlockRows = 6;
 

@@ -30,6 +30,8 @@ constexpr Kernels<T> kernels_of(List<Loss...> /*losses*/, List<Rule...> /*rules*
           .gram = gram<T>,
           .moments = moments<T>,
           .softmax = softmax<T>,
+          .argmax = argmax<T>,
+          .multiply = multiply<T>,
           .add = add<T>,
           .losses = kLossKernels<T, Loss...>,
           .loss_count = sizeof...(Loss) + 1,

@@ -21,7 +21,7 @@ struct Job {
   const std::function<void(Member&)>& body;
   FloatMode caller_mode = float_mode();
   int team = 1;
-  Stopwatch::time_point next_check{};
+  Stopwatch::time_point next_check = {};
   std::atomic<bool> failed{false};
   std::exception_ptr failure{};
 
@@ -126,7 +126,7 @@ struct Pool {
 
 // Never destroyed, as its threads outlive main. A forked child has none of them, and starts anew.
 Pool* make_pool();
-Pool* pool = make_pool();
+Pool* pool = make_pool();  // NOLINT(bugprone-throwing-static-initialization)
 
 Pool* make_pool() {
 #ifndef _WIN32

@@ -7,11 +7,12 @@
 
 namespace thalweg {
 
-void descend_coordinates(const double* hessian, const double* l1, Index size, Index sweeps,
+bool descend_coordinates(const double* hessian, const double* l1, Index size, Index sweeps,
                          double tolerance, double* gradient, double* point) {
+  bool settled = false;
   run_together(1, [&](Member& member) {
     double total = 0;
-    for (Index sweep = 0; sweep < sweeps; ++sweep) {
+    for (Index sweep = 0; sweep < sweeps && !settled; ++sweep) {
       double gained = 0;
       for (Index j = 0; j < size; ++j) {
         const double* line = hessian + j * size;
@@ -25,9 +26,10 @@ void descend_coordinates(const double* hessian, const double* l1, Index size, In
         member.spend(size);
       }
       total += gained;
-      if (!(gained > tolerance * total)) return;
+      settled = !(gained > tolerance * total);
     }
   });
+  return settled;
 }
 
 }  // namespace thalweg

@@ -7,8 +7,8 @@ namespace thalweg {
 
 // Lowers gradient·(x - start) + ½ (x - start)·hessian·(x - start) + l1·|x| by coordinate descent.
 // `point` enters as the start and leaves as x; `gradient` is overwritten. Stops after `sweeps`, or
-// once a sweep gains less than `tolerance` of the whole gain.
-void descend_coordinates(const double* hessian, const double* l1, Index size, Index sweeps,
+// once a sweep gains less than `tolerance` of the whole gain, and tells if it was the latter.
+bool descend_coordinates(const double* hessian, const double* l1, Index size, Index sweeps,
                          double tolerance, double* gradient, double* point);
 
 }  // namespace thalweg

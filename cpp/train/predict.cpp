@@ -36,17 +36,8 @@ void write_classes(const Tile<T>& tile, std::int64_t* out) {
     for (Index row = 0; row < tile.rows; ++row) out[row] = tile.score[row] > 0 ? 1 : 0;
     return;
   }
-  T* top = tile.score;
-  T* best = tile.slope;
-  std::fill_n(best, tile.rows, T(0));
-  for (Index k = 1; k < tile.outputs; ++k) {
-    const T* line = tile.score + k * tile.pitch;
-    for (Index row = 0; row < tile.rows; ++row) {
-      best[row] = std::max(best[row], line[row] > top[row] ? static_cast<T>(k) : T(0));
-      top[row] = std::max(top[row], line[row]);
-    }
-  }
-  for (Index row = 0; row < tile.rows; ++row) out[row] = static_cast<std::int64_t>(best[row]);
+  kernels<T>().argmax(tile);
+  for (Index row = 0; row < tile.rows; ++row) out[row] = static_cast<std::int64_t>(tile.slope[row]);
 }
 
 template <class T>

@@ -131,7 +131,7 @@ class DenseStages : public TileStages<T> {
 
   static bool packs(const Dataset& data, const Task& task, Packing packing) {
     return packing != Packing::kIfFaster || data.sparse() || data.x.column_step != 1 ||
-           task.outputs > 3;
+           data.x.is_integer || task.outputs > 3;
   }
 
   // An odd number of cache lines, so that a column does not fall into a few cache sets.

@@ -27,9 +27,9 @@ void sum_rows(const Dataset& data, const Task& task, const double* model, Curvat
 
 // Fills three lines of `columns` numbers: the weighted mean and variance, and the furthest distance
 // from the first row.
-void measure_columns(const Dataset& data, int threads, double* lines);
+void measure_columns(const Dataset& source, int threads, double* lines);
 
 // Fills two lines: the weighted sums and sums of squares of the stored entries.
-void measure_entries(const Dataset& data, int threads, double* lines);
+void measure_entries(const Dataset& source, int threads, double* lines);
 
 }  // namespace thalweg

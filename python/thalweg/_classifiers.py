@@ -67,8 +67,8 @@ class _Classifier(ClassifierMixin, StreamingModel):  # type: ignore[misc]
         if isinstance(self.class_weight, str) and self.class_weight == "balanced":
             if totals is None:
                 raise ValueError(
-                    "class_weight='balanced' needs all labels, which partial_fit never sees; pass a "
-                    "dict, such as one from sklearn.utils.class_weight.compute_class_weight"
+                    "class_weight='balanced' needs all labels, which partial_fit never sees; pass "
+                    "a dict, such as one from sklearn.utils.class_weight.compute_class_weight"
                 )
             return _labels.balanced_weights(totals)
         return _labels.listed_weights(self.class_weight, self.classes_)

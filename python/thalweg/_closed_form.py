@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 from . import _checks
 from ._inputs import as_matrix, as_targets, as_weights, refuse_non_finite
 from ._machine import require_memory
-from ._orthogonal import row_blocks, solve_factor, triangular_factor
+from ._orthogonal import Blocks, refined, row_blocks, solve_factor, triangular_factor
 from ._types import Array, Matrix
 
 
@@ -44,16 +44,18 @@ def ridge_closed_form(
         few = kept[:: len(kept) // 32 + 1]
         centre = _middle(X[few] if isinstance(X, np.ndarray) else X[few].toarray())
         shift = _middle(targets[few])
+
+    def blocks() -> Blocks:
+        for block in row_blocks(rows, columns):
+            yield X[block], targets[block] - shift, None if weights is None else weights[block]
+
     with np.errstate(over="ignore", invalid="ignore"):
-        blocks = (
-            (X[block], targets[block] - shift, None if weights is None else weights[block])
-            for block in row_blocks(rows, columns)
-        )
-        factor = triangular_factor(blocks, centre)
+        factor = triangular_factor(blocks(), centre)
         if not np.isfinite(factor).all():
             refuse_non_finite("X", X)
             refuse_non_finite("y", y)
         model = solve_factor(factor, columns, alpha, centre, rows)
+        model = refined(model, factor, alpha, centre, blocks())
         coef = model[:, :-1].copy()
         intercept = model[:, -1] if centre is None else model[:, -1] + shift - coef @ centre
     if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):

@@ -97,8 +97,8 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
             self.__dict__ = before
             raise
 
-    def _features(self, X: Any, reset: bool) -> Matrix:
-        matrix = as_matrix(X)
+    def _features(self, X: Any, reset: bool, integers_too: bool = False) -> Matrix:
+        matrix = as_matrix(X, integers_too)
         if hasattr(X, "columns") or "feature_names_in_" in self.__dict__:
             validate_data(self, X, reset=reset, skip_check_array=True)
         elif reset:
@@ -145,7 +145,7 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
     def _warm_model(self, settings: Settings) -> tuple[Array, Array, Any] | None:
         if not (settings.warm_start and hasattr(self, "coef_")):
             return None
-        return *self._model(), getattr(self, "classes_", None)
+        return *self._model(), getattr(self, "classes_", ())
 
     def _model(self) -> tuple[Array, Array]:
         """The weights with a row for each output, and the intercepts."""
@@ -216,7 +216,7 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         return rows, validation
 
     def _bare(self, *kept: str) -> Self:
-        """A twin with the parameters and what is known of the columns and targets, but no weights."""
+        """A twin with the parameters and what is known of columns and targets, but no weights."""
         names = [
             *self._get_param_names(),
             "classes_",
@@ -241,7 +241,7 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         goal = self._goal(rows.weight, settings)
         if previous is not None and (
             previous[0].shape != (goal.outputs, rows.columns)
-            or not np.array_equal(previous[2], getattr(self, "classes_", None))
+            or not np.array_equal(previous[2], getattr(self, "classes_", ()))
         ):
             raise ValueError(
                 "warm_start needs the same columns, targets and classes as the last fit"
@@ -293,7 +293,7 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
     def _answer(self, X: Any, kind: Answer) -> Array:
         if not hasattr(self, "coef_"):
             check_is_fitted(self)
-        X = self._features(X, reset=False)
+        X = self._features(X, reset=False, integers_too=True)
         threads = thread_count(self.n_jobs) if X.shape[0] > 16 else 1
         coef, intercept = self._model()
         source = core_source(X)

@@ -138,7 +138,7 @@ def with_columns(
             f"column {np.argmax(reach == smallest)} of X varies by too little to square "
             f"(the limit is {1 / _DOUBLE_RANGE:g}); rescale it"
         )
-    single = rows.float32 and 1 / _SINGLE_RANGE < smallest and largest < _SINGLE_RANGE
+    single = rows.float32 and smallest > 1 / _SINGLE_RANGE and largest < _SINGLE_RANGE
     return frame._replace(
         centre=centre,
         spread=spread,

@@ -16,6 +16,7 @@ from sklearn.utils import check_array
 from ._types import Array, Matrix
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+_INT64 = np.dtype(np.int64)
 
 
 def is_dask(value: Any) -> bool:
@@ -46,10 +47,11 @@ def as_floats(name: str, value: Any) -> Array:
         raise kind(f"{name} has missing values or values that are not numbers: {error}") from error
 
 
-def as_matrix(X: Any) -> Matrix:
+def as_matrix(X: Any, integers_too: bool = False) -> Matrix:
     """A 2-D float array in any order, or a CSR matrix. One that is already so is not copied."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size:
-        return as_floats("X", X)
+        kept = integers_too and X.dtype == _INT64 and X.flags.aligned
+        return X if kept else as_floats("X", X)
     if scipy.sparse.issparse(X):
         return _as_csr(X)
     _refuse_masked("X", X)

@@ -36,7 +36,9 @@ def encode(labels: Array, threads: int = 1) -> tuple[Array, Array]:
             f"Unknown label type: y has missing values or mixed types, such as {odd!r}"
         )
     positions = {label: code for code, label in enumerate(sorted(distinct))}
-    codes = np.fromiter(map(positions.__getitem__, listed), _code_type(len(positions)), len(listed))
+    codes: Array = np.fromiter(
+        map(positions.__getitem__, listed), _code_type(len(positions)), len(listed)
+    )
     return np.array(list(positions), labels.dtype), codes
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.linalg
@@ -10,6 +10,9 @@ import scipy.sparse
 from scipy.linalg import lapack
 
 from ._types import Array
+
+# Of (X, y, weights).
+Blocks: TypeAlias = Iterable[tuple[Any, Array, Array | None]]
 
 _EPS = float(np.finfo(np.float64).eps)
 
@@ -28,13 +31,11 @@ def merge_factors(top: Array | None, bottom: Array) -> Array:
         return merged
     stacked = bottom if top is None else np.vstack([top, bottom])
     packed = lapack.dgeqrt(min(*stacked.shape, 32), stacked, 1)[0]
-    return np.triu(packed[:width])
+    return np.asarray(np.triu(packed[:width]))
 
 
-def triangular_factor(
-    blocks: Iterable[tuple[Any, Array, Array | None]], centre: Array | None
-) -> Array:
-    """R of √weights·[1, X − centre, y], from blocks of (X, y, weights)."""
+def triangular_factor(blocks: Blocks, centre: Array | None) -> Array:
+    """R of √weights·[1, X − centre, y]."""
     factor = None
     for X, y, weights in blocks:
         columns = X.shape[1]
@@ -74,6 +75,38 @@ def solve_factor(
     return np.ascontiguousarray(np.vstack([weights, intercept]).T)
 
 
+def refined(
+    model: Array, factor: Array, alpha: float, centre: Array | None, blocks: Blocks
+) -> Array:
+    """Correct a badly conditioned solution by its gradient, summed in extended precision."""
+    columns = model.shape[1] - 1
+    first = int(centre is None)
+    if len(factor) <= columns:
+        return model
+    triangle = factor[:, first : 1 + columns].copy()
+    sizes = np.hypot(column_norms(triangle), math.sqrt(alpha))
+    if math.sqrt(alpha) > 1e-6 * sizes.max() or not sizes.all():
+        return model
+    ridge = math.sqrt(alpha) * np.eye(1 + columns)[1:, first:]
+    triangle = merge_factors(None, np.vstack([triangle, ridge]) / sizes)
+    if not 1e-12 < lapack.dtrcon(triangle)[0] < 1e-6:
+        return model
+    # As in the factor, the intercept comes first.
+    solution = np.roll(model, 1, axis=1).T.astype(np.longdouble)
+    gradient = alpha * solution
+    gradient[0] = 0
+    for X, y, weights in blocks:
+        design = np.ones((len(y), 1 + columns), np.longdouble)
+        design[:, 1:] = X.toarray() if scipy.sparse.issparse(X) else X
+        design[:, 1:] -= 0 if centre is None else centre
+        gradient += design.T @ (
+            (design @ solution - y) * (1 if weights is None else weights[:, None])
+        )
+    scaled = (gradient[first:] / sizes[:, None]).astype(np.float64)
+    solution[first:] -= lapack.dpotrs(triangle, scaled)[0] / sizes[:, None]
+    return np.ascontiguousarray(np.roll(solution.T, -1, axis=1), np.float64)
+
+
 def column_norms(matrix: Array) -> Array:
     """Safe from overflow and underflow."""
     peak = np.abs(matrix).max(axis=0, initial=0)
@@ -88,15 +121,21 @@ def _ridge(design: Array, targets: Array, alpha: float, sizes: Array, noise: flo
     if not len(used) or not len(design):
         return weights
     design = design[:, used]
-    basis, triangle, _ = scipy.linalg.qr(design / sizes[used], mode="economic", pivoting=True)
-    rank = np.count_nonzero(np.abs(triangle.diagonal()) > noise)
+    rank = min(design.shape)
+    # Under a penalty far above the noise, dependent columns need no special care.
+    if math.sqrt(alpha) < 1e9 * noise * sizes[used[0]]:
+        basis, triangle, _ = scipy.linalg.qr(design / sizes[used], mode="economic", pivoting=True)
+        rank = int(np.count_nonzero(np.abs(triangle.diagonal()) > noise))
+        if rank < len(used):
+            design, targets = basis[:, :rank].T @ design, basis[:, :rank].T @ targets
     if rank == len(used):
         weights[used] = _full_rank_ridge(design, targets, alpha)
     elif rank > 0:
         # The smallest solution lies in the row space, where the problem has full rank.
-        design, targets = basis[:, :rank].T @ design, basis[:, :rank].T @ targets
-        space, triangle, order = scipy.linalg.qr(design.T, mode="economic", pivoting=True)
-        weights[used] = space @ _full_rank_ridge(triangle.T, targets[order], alpha)
+        packed, reflectors, _ = lapack.dgeqrt(min(rank, 32), design.T)
+        within = np.zeros((len(used), targets.shape[1]))
+        within[:rank] = _full_rank_ridge(np.triu(packed[:rank]).T, targets, alpha)
+        weights[used] = lapack.dgemqrt(packed, reflectors, within)[0]
     return weights
 
 
@@ -109,5 +148,5 @@ def _full_rank_ridge(design: Array, targets: Array, alpha: float) -> Array:
         system = np.vstack([system, penalty])
         system = system[np.argsort(-np.abs(system[:, :size]).max(axis=1), kind="stable")]
     factor = merge_factors(None, system)
-    solution: Array = scipy.linalg.solve_triangular(factor[:size, :size], factor[:size, size:])
+    solution: Array = lapack.dtrtrs(factor[:size, :size], factor[:size, size:])[0]
     return solution

@@ -31,7 +31,7 @@ class _Regressor(RegressorMixin, StreamingModel):  # type: ignore[misc]
             raise ValueError(
                 f"y has {targets.size // rows} targets, but the model has {self._outputs()}"
             )
-        if self._loss()[0].name == "poisson" and not targets.min() >= 0:
+        if getattr(self, "loss", None) == "poisson" and not targets.min() >= 0:
             refuse_non_finite("y", targets)
             raise ValueError("the poisson loss needs targets y that are not negative")
         return targets

@@ -2,15 +2,14 @@
 
 import enum
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from . import _core
 from ._inputs import core_source, refuse_non_finite
 from ._moments import Moments
-from ._orthogonal import row_blocks, triangular_factor
+from ._orthogonal import Blocks, row_blocks, triangular_factor
 from ._types import Array, Matrix
 
 
@@ -147,7 +146,7 @@ class LocalRows:
     def moment_lines(self) -> Array:
         """The mean, variance and reach of the columns, as one array."""
         if not self.sparse:
-            return self.native.moments(self.threads)
+            return self._dense_lines(self.X, self.native)
         lines = self.native.entry_sums(self.threads)
         mean, variance, reach = lines
         square = variance / (self.weight / self._unit)
@@ -168,7 +167,22 @@ class LocalRows:
     def target_moments(self, gain: Array | None = None) -> Moments:
         targets = self._targets() if gain is None else self._targets() * gain
         data = self._selected(_core.Dataset(targets, None, self.threads))
-        return Moments(self.weight, *data.moments(self.threads))
+        return Moments(self.weight, *self._dense_lines(targets, data))
+
+    def _dense_lines(self, values: Array, data: _core.Dataset) -> Array:
+        plain = self.count >= 30_000 and self.index is None and self.weights is None
+        if not (plain and values.shape[1] < 16 and values.flags.c_contiguous):
+            return data.moments(self.threads)
+        # Narrow rows would leave most lanes idle, so they are measured sixteen abreast.
+        whole = self.count // 16
+        abreast = _core.Dataset(values[: 16 * whole].reshape(whole, -1), None, 1).moments(
+            self.threads
+        )
+        parts = [Moments(whole, *lines) for lines in abreast.reshape(3, 16, -1).swapaxes(0, 1)]
+        if self.count % 16:
+            rest = _core.Dataset(values[16 * whole :], None, 1).moments(1)
+            parts.append(Moments(self.count % 16, *rest))
+        return np.array(Moments.pooled(parts)[1:])
 
     def largest_targets(self) -> Array:
         largest: Array = np.abs(self.present_targets()).max(axis=0).astype(np.float64)
@@ -196,21 +210,15 @@ class LocalRows:
     ) -> Means:
         return Means(*self.sums(task, model, gradient, curvature, single, self.weight))
 
-    def _blocks(self) -> Iterator[tuple[Any, Array, Array | None]]:
+    def blocks(self, task: Task) -> Blocks:
         for block in row_blocks(self.count, self.columns):
             rows = block if self.index is None else self.index[block]
-            yield (
-                self.X[rows],
-                self._targets()[rows],
-                None if self.weights is None else self.weights[rows],
-            )
+            y = (self._targets()[rows] - task.target_shift) * task.target_gain
+            yield self.X[rows], y, None if self.weights is None else self.weights[rows]
 
     def factor(self, task: Task) -> Array:
         """R of the orthogonal factorisation of √weights·[1, X − centre, scaled y]."""
-        return triangular_factor(
-            ((X, (y - task.target_shift) * task.target_gain, w) for X, y, w in self._blocks()),
-            task.centre,
-        )
+        return triangular_factor(self.blocks(task), task.centre)
 
     def refuse_non_finite(self) -> None:
         refuse_non_finite("X", self.X)

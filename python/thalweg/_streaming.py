@@ -1,7 +1,6 @@
 """`partial_fit`: choosing a stream, and working out `coef_` only when it is asked for."""
 
 import copy
-import functools
 import operator
 from typing import Any, NamedTuple
 
@@ -32,11 +31,6 @@ class _Cache(NamedTuple):
     parameters: tuple[Any, ...]
     threads: int
     stream: Stream
-
-
-@functools.cache
-def _parameter_reader(kind: Any) -> Any:
-    return operator.itemgetter(*kind._get_param_names())
 
 
 class StreamingModel(LinearModel):
@@ -166,7 +160,7 @@ class StreamingModel(LinearModel):
         return self._cache_of(settings, plan, saved)
 
     def _cache_of(self, settings: Settings, plan: Plan, saved: Saved) -> _Cache:
-        read = _parameter_reader(type(self))
+        read = operator.itemgetter(*self._get_param_names())
         return _Cache(
             read, read(self.__dict__), settings.threads, _STREAMS[saved["kind"]](saved, plan)
         )

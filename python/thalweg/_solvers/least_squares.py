@@ -7,10 +7,11 @@ from scipy.linalg import blas
 
 from .._machine import has_memory
 from .._objective import Objective
-from .._orthogonal import solve_factor
+from .._orthogonal import refined, solve_factor
 from .._rows import Curvature, LocalRows
 from .._types import Array
-from .hessian import Costs, Factored, assemble, diagonals
+from .cholesky import Factored, diagonals
+from .hessian import Costs, assemble
 from .monitor import Monitor, Outcome
 from .newton import fit_newton
 
@@ -67,15 +68,18 @@ def _solve_gram(objective: Objective) -> _Solved | None:
         if objective.rows.columns <= SUMMARY_COLUMNS
         else None
     )
-    factored = Factored(assemble(objective, Curvature.SHARED, point.hessian), 0.0)
+    factored = Factored(
+        assemble(objective, Curvature.SHARED, point.hessian), 0.0, objective.threads
+    )
+    weakest = factored.floor()
     rounding = 1e-6 if objective.single else 1e-15
     floor = _SINGLE_FLOOR if objective.single else _DOUBLE_FLOOR
     was_single, objective.single = objective.single, False
-    if not factored.floor > floor:
+    if not weakest > floor:
         return _solve_gram(objective) if was_single else None
 
     # Each pass in double precision shrinks the error by the Gram matrix's own relative error.
-    contraction = rounding / factored.floor
+    contraction = rounding / weakest
     for _ in range(8):
         step = factored.solve(point.gradient)
         model = point.model - step
@@ -88,7 +92,7 @@ def _solve_gram(objective: Objective) -> _Solved | None:
         point = objective.at(model)
     summary = None
     if gram is not None:
-        # At the optimum the data's pull balances the penalty's, however the Gram matrix was rounded.
+        # At the optimum the data's pull balances the penalty's, whatever the Gram's rounding.
         summary = Summary(None, gram, model @ gram + objective.rows.weight * objective.l2 * model)
     return Outcome(model, "cholesky", True, summary=summary), np.maximum(parts, 0)
 
@@ -99,7 +103,10 @@ def _solve_orthogonal(objective: Objective) -> _Solved:
     centre = objective.frame.centre
     if centre is None and objective.goal.fits_intercept:
         centre = np.zeros(rows.columns)
-    model = solve_factor(factor, rows.columns, objective.goal.l2 * rows.weight, centre, rows.count)
+    alpha = objective.goal.l2 * rows.weight
+    model = solve_factor(factor, rows.columns, alpha, centre, rows.count)
+    if isinstance(rows, LocalRows):
+        model = refined(model, factor, alpha, centre, rows.blocks(objective.task))
     summary = Summary(factor, None, None) if rows.columns <= SUMMARY_COLUMNS else None
     objective.single = False
     return Outcome(model, "qr", True, summary=summary), None
@@ -138,8 +145,8 @@ def _solve_dual(objective: Objective) -> _Solved | None:
         kernel += (kernel.diagonal().mean() * roots) * roots.T
     matrices = kernel.T[None]
     diagonals(matrices)[...] += objective.goal.l2
-    factored = Factored(matrices, 0.0)
-    if not factored.floor > 1e-7:
+    factored = Factored(matrices, 0.0, objective.threads)
+    if not factored.floor() > 1e-7:
         return None
     dual = factored.solve(((targets - offset) * roots).T)
     model = np.zeros(objective.shape)

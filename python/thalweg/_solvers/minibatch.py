@@ -226,7 +226,8 @@ class _Fit:
         length = max(1, min(64 // self.descent.steps_in(self.rows), 16))
         ceiling, last_gain = self.descent.rate_limit, math.inf
         while not monitor.finished:
-            assert self.best is not None and self.rate is not None
+            assert self.best is not None
+            assert self.rate is not None
             left = monitor.max_iter - monitor.epochs
             length = left if left < 2 * length else length
             before = self.best.value

@@ -13,10 +13,11 @@ from .._machine import require_memory
 from .._objective import Objective, Point
 from .._rows import Curvature, LocalRows
 from .._types import Array
-from .diagonal import Diagonal, reciprocal
-from .hessian import MAX_SIDE, Costs, Factored, assemble, diagonals, exact_curvature
-from .lbfgs import Memory
+from .cholesky import Factored, diagonals
 from .descent import Recipe, shuffles_well
+from .diagonal import Diagonal, reciprocal
+from .hessian import MAX_SIDE, Costs, assemble, exact_curvature
+from .lbfgs import Memory
 from .minibatch import fit_minibatch
 from .monitor import Monitor, Outcome
 
@@ -49,7 +50,7 @@ def fit_newton(
 
 
 def without_drift(objective: Objective, model: Array) -> Array:
-    """A softmax optimum sums to zero over the classes; only the faint penalty would restore that."""
+    """A softmax optimum sums to zero over the classes, which only the penalty would restore."""
     drifts = objective.loss.name == "softmax" and objective.l1 is None
     return model - model.mean(axis=0) if drifts else model
 
@@ -187,7 +188,8 @@ class Search:
         """A classifier's curvature falls along with its loss."""
         if not self.objective.loss.classifies:
             return self.objective.curvature
-        return self.objective.curvature * min(max(self.point.value / self.first_value, 1e-6), 1)
+        share = min(max(self.point.value / self.first_value, 1e-6), 1)
+        return np.asarray(share * self.objective.curvature)
 
     def _direction(self, slope: Array) -> tuple[Array, float]:
         """The step to try, and the gain that the model promises for it."""
@@ -196,7 +198,9 @@ class Search:
             direction = self.factored.lasso_step(point.model, point.gradient, l1) - point.model
             return direction, -0.5 * self._linear_change(direction)
         base = self.factored or self._diagonal()
-        direction = self.memory.descent(slope, base.solve, rescale=self.kind != self.exact_kind or not self.trusted)
+        direction = self.memory.descent(
+            slope, base.solve, rescale=self.kind != self.exact_kind or not self.trusted
+        )
         direction = without_drift(self.objective, direction)
         if l1 is not None:
             # A weight leaves zero only downhill (Andrew and Gao 2007).
@@ -286,7 +290,10 @@ class Search:
                 worth = self.age >= max(10, 4 * passes)
             else:
                 # Rent until the rent has come to a fair share of the price.
-                worth = self.age >= max(2, 0.25 * passes) and self._steps_left() > passes + steps
+                worth = (
+                    self.age >= max(2 if self.kind else 3, 0.25 * passes)
+                    and self._steps_left() > passes + steps
+                )
             if worth and self.costs.affordable(kind):
                 self._refresh(kind, size)
                 return
@@ -330,10 +337,10 @@ class Search:
             matrices = assemble(
                 objective, kind, objective.at(self.point.model, False, kind).hessian
             )
-        self.factored = Factored(matrices, 1e-7 if objective.single else 1e-13)
+        self.factored = Factored(matrices, 1e-7 if objective.single else 1e-13, objective.threads)
         self.kind, self.sample_size, self.age = kind, size, 0
         self.memory.clear()
-        if objective.single and self.factored.floor < _SINGLE_FLOOR:
+        if objective.single and self.factored.floor() < _SINGLE_FLOOR:
             self._use_double()
             self._refresh(kind, size)
 

@@ -96,7 +96,7 @@ class ExactStream:
             rows.refuse_non_finite()
             raise ValueError("X or y has values too large for float64 arithmetic")
         factor = merge_factors(_whole_factor(saved), factor)
-        update = {"factor": factor, "gram": None, "cross": None}
+        update: Saved = {"factor": factor, "gram": None, "cross": None}
         # The proof costs more than a chunk, so it is tried again only once the data has doubled.
         if saved["gram"] is not None or weight >= 2 * saved["proved_at"]:
             update |= {"limit": self._limit(factor, rows.columns, weight), "proved_at": weight}

@@ -112,7 +112,12 @@ class MinibatchStream:
             if recipe.solver == "gd"
             else recipe.batch_size or max(automatic_batch(rows), 64)
         )
-        saved.update(frame._asdict(), checked_size=0.0, framed_at=saved["weight"], batch=min(batch, rows.count))
+        saved.update(
+            frame._asdict(),
+            checked_size=0.0,
+            framed_at=saved["weight"],
+            batch=min(batch, rows.count),
+        )
         descent = self._rebuild(saved, rows)
 
         known = saved.pop("start", None) or (old and old.to_user(goal.loss, saved["model"]))
@@ -122,7 +127,9 @@ class MinibatchStream:
                 # No data could repay this much, as after a leap in alpha.
                 descent.model[:, :-1] = 0
         if recipe.solver == "adagrad":
-            descent.state += saved["head_start"] * descent.gradient_size**2 / (2 * saved["batch"] ** 2)
+            descent.state += (
+                saved["head_start"] * descent.gradient_size**2 / (2 * saved["batch"] ** 2)
+            )
         if old and saved["recipe"] == self._signature():
             descent.clock = saved["clock"]
             if np.abs(np.log(frame.target_size / old.target_size)).max() < math.log(_SURPRISE):
@@ -165,7 +172,9 @@ class MinibatchStream:
         size = descent.objective.dot(descent.model, descent.model)
         if not size <= saved["checked_size"]:
             objective = descent.objective.on(rows)
-            idle, after = (objective.at(m, False).value for m in (0 * saved["model"], descent.model))
+            idle, after = (
+                objective.at(m, False).value for m in (0 * saved["model"], descent.model)
+            )
             yardstick = max(saved["yardstick"], idle)
             if not (after <= max(100 * yardstick, loss) and after < math.inf):
                 return False

@@ -79,7 +79,10 @@ class WideStream:
     def _follow(self, saved: Saved, rows: LocalRows, goal: Goal) -> None:
         """Change the targets' units when they are far out, since that visits every column."""
         shift, size = follow_targets(saved, rows, goal)
-        drift = np.abs(np.log(size / saved["target_size"])) + np.abs(shift - saved["target_shift"]) / size
+        drift = (
+            np.abs(np.log(size / saved["target_size"]))
+            + np.abs(shift - saved["target_shift"]) / size
+        )
         if saved["chunks"] > 1 and drift.max() < 0.7:
             return
         if saved["chunks"] > 1:

@@ -28,6 +28,11 @@ def _unprepared(params: Any, grads: Any, lr: float) -> bool:
 class Optimizer:
     """The base of all optimizers. Only `lr` can be changed after construction."""
 
+    _native_step: Callable[[Any, Any, float], bool]
+    _clock: Array
+    _shapes: list[tuple[int, ...]]
+    _state: list[Array]
+
     def __init__(self, lr: LearningRate, **settings: Any) -> None:
         checked = {name: _checked(name, value) for name, value in settings.items()}
         self.__dict__.update(checked, _settings=checked)
@@ -109,10 +114,10 @@ class Optimizer:
 
     def reset(self) -> None:
         """Forget the state, the step count and the shapes."""
-        self._native_step: Callable[[Any, Any, float], bool] = _unprepared
+        self._native_step = _unprepared
         self._clock = new_clock()
-        self._shapes: list[tuple[int, ...]] = []
-        self._state: list[Array] = []
+        self._shapes = []
+        self._state = []
 
     def state_dict(self) -> dict[str, Any]:
         """Return a copy of everything, as plain values and arrays. A schedule is saved as None."""

@@ -38,6 +38,8 @@ PEERS = (
     "dask-ml",
 )
 
+HEADER = "| case | thalweg | fastest peer | its time | ratio | notes |\n" + "|---" * 6 + "|"
+
 
 def environment() -> dict[str, str]:
     import cpuinfo
@@ -79,9 +81,7 @@ def main() -> None:
     for name in arguments.suites or SUITES:
         suite = importlib.import_module(f"bench.{name}")
         print(f"\n## {suite.__doc__.splitlines()[0]}\n")
-        print(
-            "| case | thalweg | fastest peer | its time | ratio | notes |\n|---|---|---|---|---|---|"
-        )
+        print(HEADER)
         results = []
         for result in suite.run(arguments.quick):
             results.append(result)

@@ -70,14 +70,10 @@ def geometric_mean(values: Iterable[float]) -> float:
 
 
 def duration(value: float) -> str:
-    for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
-        if value >= size or unit == "µs":
-            return (
-                f"{value / size:.3g} {unit}"
-                if value / size < 999.5
-                else f"{value / size:.0f} {unit}"
-            )
-    raise AssertionError
+    unit, size = (
+        ("s", 1) if value >= 0.9995 else ("ms", 1e-3) if value >= 0.9995e-3 else ("µs", 1e-6)
+    )
+    return f"{value / size:.3g} {unit}"
 
 
 def count(value: int) -> str:

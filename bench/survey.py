@@ -61,7 +61,7 @@ def shapes(chosen: list[tuple[int, int, int, type]]) -> Iterator[Result]:
 
 
 def closed_forms() -> Iterator[Result]:
-    """Against the solvers of equal accuracy; the normal equations are faster, and lose half the digits."""
+    """Against solvers of equal accuracy, which the normal equations are not."""
     for rows, columns in ((100, 3), (200_000, 13), (20_000, 300), (200, 5000)):
         X, shape = data(rows, columns, F64)
         y = synthetic.targets(X)

@@ -1,4 +1,4 @@
-"""What the five estimators share: the course of a fit, prediction and pickling."""
+"""What the five estimators share: the course of a fit, and prediction."""
 
 import contextlib
 import enum
@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from . import _checks, _core
+from . import _core
 from ._frame import Goal
 from ._holdout import split_weights
 from ._inputs import as_matrix, as_weights, core_source, is_dask, refuse_non_finite
@@ -24,8 +24,6 @@ from ._settings import Settings, draw_seed, read_settings
 from ._solvers.choice import solve
 from ._solvers.monitor import Monitor, Outcome
 from ._types import Array, Matrix
-
-_FORMAT = 1
 
 
 class Answer(enum.IntEnum):
@@ -309,11 +307,3 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_format": _FORMAT}
-
-    def __setstate__(self, saved: dict[str, Any]) -> None:
-        state = dict(saved)
-        _checks.saved_format("model", state.pop("_format", None), _FORMAT)
-        self.__dict__.update(state)

@@ -1,6 +1,5 @@
-"""`partial_fit`: choosing a stream, and working out `coef_` only when it is asked for."""
+"""`partial_fit`: choosing a stream, pickling it, and working out `coef_` only when asked."""
 
-import copy
 import operator
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from ._frame import Goal
 from ._inputs import as_weights, is_dask
 from ._objective import Objective
 from ._rows import LocalRows
+from ._saved import opened, sealed
 from ._settings import Settings, draw_seed, read_settings
 from ._solvers.monitor import Outcome
 from ._streams import exact, minibatch, wide
@@ -187,8 +187,7 @@ class StreamingModel(LinearModel):
 
     def __getstate__(self) -> dict[str, Any]:
         self._publish()
-        state = super().__getstate__()
-        state.pop("_cache", None)
-        # A shallow copy of the model must not share a stream that changes in place.
-        state["_stream"] = copy.deepcopy(self._stream)
-        return state
+        return sealed({name: value for name, value in self.__dict__.items() if name != "_cache"})
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        self.__dict__.update(opened(saved))

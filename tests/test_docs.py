@@ -1,0 +1,40 @@
+"""The manual's snippets, the docstrings' examples and the quickstart all run."""
+
+import doctest
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import thalweg as tw
+
+ROOT = Path(__file__).parent.parent
+PAGES = {
+    page.name: snippets
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if (snippets := re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_snippets_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    namespace = {}
+    for snippet in PAGES[page]:
+        exec(compile(snippet, page, "exec"), namespace)
+
+
+@pytest.mark.parametrize("module", [tw.optim, tw.losses])
+def test_docstring_examples(module):
+    failed, attempted = doctest.testmod(module)
+    assert attempted
+    assert not failed
+
+
+def test_the_quickstart_compares_the_solvers(capsys):
+    runpy.run_path(str(ROOT / "examples" / "quickstart.py"))
+    rows = re.findall(r"^\w+ +\d+ +[\d.]+ +(\S+) +([\d.]+)$", capsys.readouterr().out, re.MULTILINE)
+    assert len(rows) == 11
+    assert all(float(gap) < 0.01 and float(accuracy) > 0.9 for gap, accuracy in rows)

@@ -42,6 +42,7 @@ constexpr Kernels<T> kernels_of(List<Loss...> /*losses*/, List<Rule...> /*rules*
 }  // namespace
 
 extern const KernelTable kTable;
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): constinit cannot throw
 constinit const KernelTable kTable = {.name = THALWEG_TARGET_NAME,
                                       .single = kernels_of<float>(Losses{}, Rules{}),
                                       .twice = kernels_of<double>(Losses{}, Rules{}),

@@ -21,7 +21,7 @@ struct Job {
   const std::function<void(Member&)>& body;
   FloatMode caller_mode = float_mode();
   int team = 1;
-  Stopwatch::time_point next_check = {};
+  Stopwatch::time_point next_check = Stopwatch::time_point::min();
   std::atomic<bool> failed{false};
   std::exception_ptr failure{};
 
@@ -166,7 +166,7 @@ void Member::poll() {
   if (index_ != 0 || interrupt_check == nullptr) return;
   const auto now = Stopwatch::now();
   // A short job never checks: its caller will, soon enough.
-  if (job_.next_check == Stopwatch::time_point{}) job_.next_check = now + kCheckInterval;
+  if (job_.next_check == Stopwatch::time_point::min()) job_.next_check = now + kCheckInterval;
   if (now < job_.next_check) return;
   const ScopedFloatMode mode(job_.caller_mode);
   interrupt_check();

@@ -45,7 +45,7 @@ class Factorisation {
   }
 
  private:
-  [[nodiscard]] double* at(Index row, Index column) const { return matrix_ + row * side_ + column; }
+  [[nodiscard]] double* at(Index i, Index j) const { return matrix_ + i * side_ + j; }
 
   const Kernels<double>& kernels_ = kernels<double>();
   double* matrix_;

@@ -264,3 +264,54 @@ def test_bad_results_from_the_users_functions(method):
 def test_bad_settings_are_refused_by_name(settings, message):
     with pytest.raises((TypeError, ValueError), match=message):
         tw.minimize(**{"fun": bowl, "x0": [3, 4], "jac": bowl_jac, **settings})
+
+
+@pytest.mark.parametrize("method", ["perturbed_gd", "newton", "adam"])
+@pytest.mark.parametrize("size", [2, 150])
+@pytest.mark.parametrize("ratio", [1e12, 1e16, 1e20])
+@pytest.mark.parametrize("far", [False, True])
+def test_a_soft_direction_does_not_pass_for_flat(method, size, ratio, far):
+    curvature = np.r_[1 / ratio, np.linspace(1, 2, size - 1)]
+    best = curvature**-0.5 if far else np.ones(size)
+    result = tw.minimize(
+        lambda x: curvature @ (x - best) ** 2 / 2,
+        np.zeros(size),
+        jac=lambda x: curvature * (x - best),
+        method=method,
+        maxiter=3000,
+        random_state=0,
+    )
+    assert result.success or method == "adam"
+    assert result.success == np.allclose(result.x, best, rtol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["perturbed_gd", "newton", "adam"])
+def test_degenerate_minima_are_successes(method):
+    rng = np.random.default_rng(0)
+    rows, target = rng.normal(size=(30, 3)) @ rng.normal(size=(3, 6)), rng.normal(size=30)
+    for fun, jac, x0 in [
+        (lambda x: np.sum(x**4), lambda x: 4 * x**3, [1.0, -2.0]),
+        (
+            lambda x: np.sum((rows @ x - target) ** 2) / 2,
+            lambda x: (rows @ x - target) @ rows,
+            np.zeros(6),
+        ),
+    ]:
+        assert tw.minimize(fun, x0, jac=jac, method=method, random_state=0).success
+    problem = tw.problems.MatrixFactorization(rows, 3)
+    assert problem.solve(rng.normal(size=problem.start().shape), method=method).success
+
+
+@pytest.mark.parametrize("method", ["perturbed_gd", "gd", "newton"])
+@pytest.mark.parametrize("power", [4, 6, 8])
+def test_a_high_power_beside_a_square(method, power):
+    powers = np.array([power, 2])
+    result = tw.minimize(
+        lambda x: np.sum((x - 1) ** powers),
+        [0.3, 1.8],
+        jac=lambda x: powers * (x - 1) ** (powers - 1),
+        method=method,
+        random_state=0,
+    )
+    assert result.success
+    assert_allclose(result.x, 1, atol=0.02)

@@ -3,10 +3,9 @@
 import math
 
 from .._types import Array
-from ..optim import SGD
 from .function import NotFiniteError
 from .run import Run
-from .vectors import dot, norm
+from .vectors import add_scaled, dot, norm
 
 _HALVINGS = 60
 # Steps in a row that may gain nothing in value or gradient, before rounding is taken to have won.
@@ -17,7 +16,9 @@ class LineSearch:
     """Backtracks until a step gains a share of what the gradient promises (Armijo's rule)."""
 
     def __init__(self, run: Run) -> None:
-        self._run, self._sgd = run, SGD()
+        self._run = run
+        # The last step.
+        self.moved: Array | None = None
         self._value = run.function.value(run.x)
         self._best_value = self._best_slope = math.inf
         self._idle = 0
@@ -29,11 +30,9 @@ class LineSearch:
         value, slack = self._value, function.slack(self._value)
         undefined = False
         for _ in range(_HALVINGS):
-            point = run.x.copy()
-            self._sgd.lr = rate
-            self._sgd.step(point, uphill)
-            point = function.project(point)
-            promised = dot(gradient, run.x - point)
+            point = function.project(add_scaled(run.x.copy(), -rate, uphill))
+            moved = point - run.x
+            promised = dot(gradient, moved)
             if promised == 0:
                 break
             value = function.trial(point)
@@ -41,7 +40,7 @@ class LineSearch:
             if value == -math.inf:
                 raise NotFiniteError("fun", value)
             if value <= self._value - 1e-4 * abs(promised) + slack:
-                run.x, self._value = point, value
+                run.x, self._value, self.moved = point, value, moved
                 run.stepped()
                 run.require_bounded()
                 return rate
@@ -52,10 +51,12 @@ class LineSearch:
 
     def is_idle(self, slope: float) -> bool:
         gained = self._value < self._best_value - self._run.function.slack(self._value)
-        self._idle = 0 if gained or slope < self._best_slope else self._idle + 1
         if gained:
-            self._best_value, self._best_slope = self._value, slope
-        self._best_slope = min(self._best_slope, slope)
+            self._best_value = self._value
+        if gained or slope < self._best_slope:
+            self._best_slope, self._idle = slope, 0
+        else:
+            self._idle += 1
         return self._idle > _PATIENCE
 
 
@@ -63,7 +64,7 @@ def backtracking_descent(run: Run) -> None:
     """Each search starts from the step size that fits the curvature met on the last step."""
     function, search, local = run.function, LineSearch(run), run.local
     rate = local.safe_rate
-    before: tuple[Array, Array] | None = None
+    before = local.gradient
     while True:
         gradient, slope = function.gradient(run.x)
         gradient = gradient.copy()
@@ -76,9 +77,9 @@ def backtracking_descent(run: Run) -> None:
             local = run.local
         if search.is_idle(slope):
             return
-        if before is not None:
-            rate = _secant_rate(run.x - before[0], feasible - before[1], rate, run.nit)
-        before = run.x, feasible
+        if search.moved is not None:
+            rate = _secant_rate(search.moved, feasible - before, rate, run.nit)
+        before = feasible
         rate = search.step(feasible, feasible, rate)
         if not rate:
             return
@@ -87,7 +88,10 @@ def backtracking_descent(run: Run) -> None:
 def _secant_rate(moved: Array, change: Array, rate: float, step: int) -> float:
     """Barzilai and Borwein's short step size, and on every third step their long one."""
     distance, size = norm(moved), norm(change)
-    cosine = dot(moved / distance, change / size) if distance and size else 0.0
+    if 1e-280 < distance * size < 1e280:
+        cosine = dot(moved, change) / (distance * size)
+    else:
+        cosine = dot(moved / distance, change / size) if distance and size else 0.0
     if cosine <= 0:
         return min(2 * rate, 1e300)
     return min(distance / size * (1 / cosine if step % 3 == 0 else cosine), 1e6 * rate, 1e300)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .. import _checks
 from ..optim import SGD
 from .run import Run
@@ -11,13 +13,36 @@ from .vectors import in_ball, norm
 
 # Attempts in a row that may end no lower than the saddle that they left.
 _ATTEMPTS = 20
+_SOFT_STEPS = 20
+
+
+def _take_soft_step(run: Run) -> bool:
+    """Follow a slope that is too gentle for the descent to see, if there is one."""
+    step, function = run.verdict.soft_step, run.function
+    if step is None:
+        return False
+    value = function.value(run.x)
+    for share in 0.5 ** np.arange(20):
+        point = function.project(run.x + share * step)
+        if function.trial(point) <= value + function.slack(value):
+            run.jump(point, escapes=False)
+            return True
+    return False
+
+
+def past_soft_slopes(run: Run, descend: Callable[[Run], None]) -> None:
+    descend(run)
+    for _ in range(_SOFT_STEPS):
+        if not _take_soft_step(run):
+            return
+        descend(run)
 
 
 def past_saddles(run: Run, descend: Callable[[Run], None], randomly: bool) -> None:
     """Leave each saddle by a random perturbation, or else along its direction of escape."""
     lowest, failures = math.inf, 0
     while failures < _ATTEMPTS:
-        descend(run)
+        past_soft_slopes(run, descend)
         if not run.is_trapped():
             return
         value = run.function.value(run.x)

@@ -76,7 +76,7 @@ class Function:
         """What the user's callables see: x in its own shape, and read-only in place of a copy."""
         if x is not self._viewed:
             self._viewed, self._view = x, x.reshape(self.shape)
-            self._view.flags.writeable = False
+            self._view.setflags(write=False)
         return self._view
 
     def vector(self, name: str, result: Any) -> Array:

@@ -12,7 +12,7 @@ from ..optim import Optimizer
 from ..optim._optimizer import LearningRate
 from ..optim._rules import NAMED
 from .descent import backtracking_descent, newton_descent
-from .escape import paper_constants, paper_descent, past_saddles
+from .escape import paper_constants, paper_descent, past_saddles, past_soft_slopes
 from .function import Callback, Function
 from .report import report
 from .run import Run, Status, Stop
@@ -217,7 +217,7 @@ def _solve(function: Function, given: dict[str, Any], callback: Callback | None)
                 )
             paper_descent(run, constants)
         else:
-            _descend(Stepper(run, sample), method, lr, noise)
+            _descend(Stepper(run, sample), method, lr, noise, classify)
         status = Status.CONVERGED
     except Stop as stop:
         status = stop.args[0]
@@ -229,7 +229,11 @@ def _solve(function: Function, given: dict[str, Any], callback: Callback | None)
 
 
 def _descend(
-    stepper: Stepper, method: str | Optimizer, lr: LearningRate | None, noise: float | None
+    stepper: Stepper,
+    method: str | Optimizer,
+    lr: LearningRate | None,
+    noise: float | None,
+    classify: bool,
 ) -> None:
     run = stepper.run
     if isinstance(method, Optimizer):
@@ -243,7 +247,12 @@ def _descend(
         def descend(run: Run) -> None:
             backtracking_descent(run) if lr is None else stepper.at_given_rate(named("sgd", lr))
 
-        descend(run) if method == "gd" else past_saddles(run, descend, randomly=True)
+        if method == "perturbed_gd":
+            past_saddles(run, descend, randomly=True)
+        elif lr is None and classify:
+            past_soft_slopes(run, descend)
+        else:
+            descend(run)
     else:
         fades = method == "noisy_sgd" and noise is None
         if method == "noisy_sgd":

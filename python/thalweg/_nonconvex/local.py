@@ -14,6 +14,7 @@ from .vectors import dot, norm, on_sphere
 
 _MOST_DENSE = 100
 _MOST_DENSE_WITH_HESS = 1000
+_SETTLING_STEPS = 3
 
 
 class Local:
@@ -51,6 +52,9 @@ class Local:
         part: Array = (x - self.function.project(x - self._nudge * gradient)) / self._nudge
         return part
 
+    def _gradient_at(self, x: Array) -> Array:
+        return self.feasible_part(x, self.function.gradient(x)[0])
+
     def _tangent(self, vector: Array) -> Array:
         # Just outside the feasible set a projection is smooth, even at an active inequality.
         step, project = 1e-8 * max(self.reach, 1e-3 * norm(self.x)), self.function.project
@@ -62,8 +66,7 @@ class Local:
         """The Hessian at x times a vector of about unit length, by central differences."""
 
         def slope(step: float) -> Array:
-            point = self.function.project(x + step * vector)
-            return self.feasible_part(point, self.function.gradient(point)[0]) / (2 * step)
+            return self._gradient_at(self.function.project(x + step * vector)) / (2 * step)
 
         return slope(spacing) + slope(-spacing)
 
@@ -148,6 +151,53 @@ class Local:
     def distance(self) -> float:
         """How far away the model's stationary point is."""
         return norm(self._to_stationary) if self.gradient_norm else 0.0
+
+    def _settled(self, x: Array, flat: float) -> tuple[Array, Array]:
+        """x after Newton's steps along curvatures above `flat`, and the gradient along the rest."""
+        rest = np.zeros_like(x)
+        for _ in range(_SETTLING_STEPS):
+            gradient = self._gradient_at(x).copy()
+            if not gradient.any():
+                return x, gradient
+            values, vectors = (
+                self.modes if self.dense else spectrum.krylov_modes(self.product, gradient)
+            )
+            shares, curved = vectors @ gradient, np.abs(values) > flat
+            rest = (shares * ~curved) @ vectors
+            x = self.function.project(x - np.where(curved, shares / values, 0.0) @ vectors)
+        return x, rest
+
+    def _slope_rounding(self, direction: Array) -> float:
+        """Taken entry by entry, so that it does not depend on the units of the variables."""
+        rng, size = np.random.default_rng(4), norm(self.x)
+        if not size:
+            return 0.0
+        shakes = (rng.standard_normal(self.x.size) * self.x / size for _ in range(3))
+        terms = size * np.max([np.abs(self.product(shake)) for shake in shakes], axis=0)
+        if self.constrained:
+            terms += np.abs(self.x) / self._nudge
+        return 30 * self.function.gradient_error * dot(np.abs(direction), terms)
+
+    def soft_step(self, flat: float, stride: float) -> Array | None:
+        """A step down a slope that lasts beyond `stride` where the curvature is under `flat`.
+
+        The Hessian cannot tell such a direction from a level one, but two gradients can.
+        """
+        try:
+            here, gradient = self._settled(self.x, flat)
+            slope = norm(gradient)
+            if not slope or slope <= self._slope_rounding(gradient / slope):
+                return None
+            downhill = -gradient / slope
+            ahead = self._settled(self.function.project(here + stride * downhill), flat)[1]
+        except NotFiniteError:
+            return None
+        # Rounding does not repeat itself, and a true slope ends at a minimum within the stride.
+        lost = dot(ahead - gradient, downhill) / slope
+        if not abs(lost) < 0.5:
+            return None
+        step: Array = here - self.x + stride / max(lost, 1e-6) * downhill
+        return step
 
     def length(self, travelled: float, least: float = 0.0) -> float:
         """What `distance` is compared with. The floor serves minima at zero and flat minima."""

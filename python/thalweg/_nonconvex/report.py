@@ -12,7 +12,8 @@ _MESSAGES = {
     Status.OUT_OF_STEPS: "Used all maxiter steps before converging.",
     Status.STALLED: (
         "Stopped at a point that is not stationary: jac may not match fun (see check_gradient), "
-        "fun may not be smooth, or noise or rounding may hide the rest of the descent."
+        "fun may not be smooth, the variables may need rescaling, or noise or rounding may hide "
+        "the rest of the descent."
     ),
     Status.NOT_A_MINIMUM: (
         "Stopped at a stationary point that is not a minimum ({kind}); the methods "

@@ -53,6 +53,7 @@ class Run:
         self.path = [x] if keeps_path else None
         # The gradient norm below which the stopping test is worth its cost.
         self.threshold = math.inf if tol else -1.0
+        self._bound = 1e40 * max(function.unit, 1.0)
         self._callback = callback
         self._wants_result = callback is not None and _wants_result(callback)
         self._local: Local | None = None
@@ -79,16 +80,16 @@ class Run:
             except StopIteration:
                 raise Stop(Status.CALLBACK) from None
 
-    def jump(self, point: Array) -> None:
-        """Leave a stationary point."""
+    def jump(self, point: Array, escapes: bool = True) -> None:
+        """Leave a point at which the descent has come to rest."""
         self.require_step()
         self.x = self.function.project(point)
-        self.escapes += 1
+        self.escapes += escapes
         self.threshold = math.inf if self.tol else -1.0
         self.stepped()
 
     def require_bounded(self) -> None:
-        if norm(self.x) > 1e40 * max(self.function.unit, 1.0):
+        if norm(self.x) > self._bound:
             raise Stop(Status.UNBOUNDED)
 
     @property
@@ -119,7 +120,7 @@ class Run:
         local = self.local
         if self._verdict is None or self._verdict.local is not local:
             tol = max(self.tol, STATIONARY_TOL, 3 * math.sqrt(self.function.rounding))
-            self._verdict = Verdict(local, tol * self.length)
+            self._verdict = Verdict(local, tol * self.length, self.travelled)
         return self._verdict
 
     def lower_point(self) -> Array | None:

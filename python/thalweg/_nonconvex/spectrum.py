@@ -86,7 +86,8 @@ def _end(product: Product, scale: float, start: Array, guess: Array, sign_matter
 
     operator = LinearOperator((start.size, start.size), shifted, dtype=np.float64)
     best = rayleigh(guess)
-    for tolerance in (1e-3, 1e-5, 1e-8):
+    # Only an end whose sign is in question can hide an eigenvalue that changes the verdict.
+    for tolerance in (1e-3 if sign_matters else 1e-2, 1e-5, 1e-8):
         try:
             found = eigsh(
                 operator, 1, which="LA", v0=start, tol=tolerance, maxiter=_LANCZOS_RESTARTS

@@ -49,12 +49,19 @@ def spectrum_ends(local: Local) -> tuple[Extreme, Extreme]:
 class Verdict:
     """A point's classification, with what `minimize` needs to move on from it."""
 
-    def __init__(self, local: Local, radius: float) -> None:
+    def __init__(self, local: Local, radius: float, travelled: float = 0.0) -> None:
         self.local = local
         self._least, greatest = spectrum_ends(local)
         self._flat = local.resolution * max(-self._least.value, greatest.value)
         stationary = local.distance <= radius
         low, high = self._sign(self._least, -1, stationary), self._sign(greatest, 1, stationary)
+        distance = local.distance
+        # The way on, if x only seems stationary because a direction is too soft to measure.
+        self.soft_step = None
+        if stationary and low == 0 and local.gradient_norm:
+            self.soft_step = local.soft_step(self._flat, max(10 * radius, 1e-3 * travelled))
+        if self.soft_step is not None:
+            stationary, distance = False, norm(self.soft_step)
         if not stationary:
             kind = "not_stationary"
         else:
@@ -65,7 +72,7 @@ class Verdict:
             escape = self._least.vector * (-1 if self._least.vector @ local.gradient > 0 else 1)
             escape = escape.reshape(local.function.shape)
         self.point = Point(
-            kind, local.gradient_norm, self._least.value, greatest.value, escape, local.distance
+            kind, local.gradient_norm, self._least.value, greatest.value, escape, distance
         )
 
     def _sign(self, end: Extreme, side: int, stationary: bool) -> int:

@@ -10,6 +10,8 @@ from .._machine import thread_count
 from .._types import Array
 
 EPS = float(np.finfo(np.float64).eps)
+# Threads do not pay on vectors shorter than this.
+_SHORT = 8192
 
 
 def real_array(name: str, value: Any, allow_nan: bool = False) -> Array:
@@ -41,10 +43,14 @@ def generator(random_state: Any) -> np.random.Generator:
 
 
 def dot(a: Array, b: Array) -> float:
-    # BLAS would thread a long sum, and then spin against the optimizer's threads.
-    if len(a) < 8192:
-        return float(a.dot(b))
-    return _core.add_and_dot(a, 0.0, None, b, thread_count())
+    # BLAS is slower to call, and would thread a long sum and spin against the optimizer's threads.
+    return _core.add_and_dot(a, 0.0, None, b, 1 if len(a) < _SHORT else thread_count())
+
+
+def add_scaled(target: Array, factor: float, addend: Array) -> Array:
+    """`target`, after `factor * addend` is added to it in place."""
+    _core.add_and_dot(target, factor, addend, addend, 1 if len(target) < _SHORT else thread_count())
+    return target
 
 
 def norm(a: Array) -> float:

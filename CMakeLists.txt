@@ -40,6 +40,7 @@ endif()
 if(THALWEG_SANITIZE)
   target_compile_options(settings INTERFACE -fsanitize=${THALWEG_SANITIZE}
                                             -fno-sanitize-recover=all -O1 -g1)
+  target_compile_definitions(settings INTERFACE THALWEG_SANITIZED)
   target_link_options(settings INTERFACE -fsanitize=${THALWEG_SANITIZE})
 endif()
 

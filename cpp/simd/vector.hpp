@@ -18,12 +18,20 @@
 
 #include "core/views.hpp"
 
+#ifdef THALWEG_SANITIZED
+#define THALWEG_INLINE inline
+#else
 #define THALWEG_INLINE XSIMD_INLINE
+#endif
 
 // Kernels are built from lambdas, which must all be inlined for vectors to stay in registers.
 #ifdef _MSC_VER
 #define THALWEG_FLATTEN
 #define THALWEG_OUT_OF_LINE __declspec(noinline)
+#elif defined(THALWEG_SANITIZED)
+// Instrumenting whole flattened kernels takes the compiler many minutes.
+#define THALWEG_FLATTEN
+#define THALWEG_OUT_OF_LINE
 #else
 #define THALWEG_FLATTEN __attribute__((flatten))
 #define THALWEG_OUT_OF_LINE __attribute__((noinline, flatten))

@@ -34,7 +34,7 @@ target_include_directories(settings INTERFACE cpp)
 target_link_libraries(settings INTERFACE xsimd Threads::Threads)
 if(NOT MSVC)
   # Only the formulas decide what is fused, so an array's edge rounds as its middle does.
-  target_compile_options(settings INTERFACE -Wall -Wextra -ffp-contract=off -fno-math-errno
+  target_compile_options(settings INTERFACE -Wall -Wextra -Wno-psabi -ffp-contract=off -fno-math-errno
                                             $<$<BOOL:${THALWEG_WERROR}>:-Werror>)
 endif()
 if(THALWEG_SANITIZE)

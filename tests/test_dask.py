@@ -60,6 +60,12 @@ def test_dataframes_with_text_labels_sorted_by_class():
         model.predict_proba(parts[features]).compute(), model.predict_proba(frame[features])
     )
     assert_allclose(clone(model).fit(parts[features], frame.label.to_numpy()).coef_, model.coef_)
+    assert model.score(parts[features], parts.label) == model.score(frame[features], frame.label)
+    ridge = tw.Ridge().fit(parts[["a", "b"]], parts.c)
+    assert ridge.coef_.shape == (2,)
+    assert_allclose(
+        ridge.score(parts[["a", "b"]], parts.c), ridge.score(frame[["a", "b"]], frame.c)
+    )
     with pytest.raises(ValueError, match="feature names"):
         model.predict(parts[list("cba")])
 

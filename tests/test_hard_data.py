@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import ElasticNet, LogisticRegression
 
@@ -210,3 +211,47 @@ def test_running_out_of_iterations_warns(solver):
     X, y = sample(classes=2)
     with pytest.warns(ConvergenceWarning, match="max_iter=1"):
         assert not tw.LogisticRegression(solver=solver, max_iter=1).fit(X, y).converged_
+
+
+def value_of(model, X, y, weights=None):
+    return Problem(model, X, y, weights).value(model.coef_, model.intercept_)
+
+
+@pytest.mark.parametrize("wild", [999_999, 999_999_999])
+@pytest.mark.parametrize("form", [np.float64, np.float32, scipy.sparse.csr_array])
+@pytest.mark.parametrize(
+    "model",
+    [
+        tw.LogisticRegression(),
+        tw.LogisticRegression(solver="adam"),
+        tw.SGDClassifier(),
+        tw.SGDClassifier("squared_hinge", solver="auto"),
+    ],
+)
+def test_one_wild_value_on_the_right_side_costs_nothing(model, form, wild):
+    X, _ = sample(10_000, 3)
+    y = X.sum(axis=1) + np.random.default_rng(1).standard_normal(len(X)) > 0
+    X[5, 0], y[5] = 50, True
+    least = Problem(model, X, y).optimum()
+    X[5, 0] = wild
+    model = clone(model).set_params(random_state=0).fit(form(X), y)
+    assert value_of(model, X, y) / least - 1 < bound(model)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "log_loss", "quantile", "poisson"])
+def test_large_means_with_no_intercept(loss):
+    X, _ = sample(500, 2)
+    kind = tw.SGDRegressor if loss in REGRESSION_LOSSES else tw.SGDClassifier
+    y = np.exp(X[:, 0]) if kind is tw.SGDRegressor else X[:, 0] > 0
+    X += [1e3, 1e4]
+    assert gap(kind(loss, fit_intercept=False, random_state=0).fit(X, y), X, y) < 0.01
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_few_rows_with_most_of_the_weight(loss):
+    rng = np.random.default_rng(3)
+    X = rng.standard_normal((200, 30)) * 10.0 ** rng.integers(-2, 3, 30) + 1e3
+    y, weights = X[:, 0] > 1e3, rng.lognormal(0, 3, 200)
+    model = tw.SGDClassifier(loss, random_state=0).fit(scipy.sparse.csr_array(X), y, weights)
+    assert not model.converged_ or gap(model, X, y, weights) < 0.01

@@ -31,6 +31,8 @@ def gaps(name, kind, solver, exact=False, **settings):
     for dtype in DTYPES:
         model = kind(solver=solver, random_state=0, **settings).fit(X.astype(dtype), y)
         assert model.converged_
+        # A named optimizer must get there by itself.
+        assert solver not in NAMED or model.solver_ == solver
         # Rounding the data to float32 moves the optimum by far less than 1%.
         least = optimum(name, dtype if exact else np.float64, kind, tuple(settings.items()))
         yield Problem(model, X.astype(dtype), y).value(model.coef_, model.intercept_) / least - 1

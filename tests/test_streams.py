@@ -178,6 +178,40 @@ def test_a_diverging_stream_names_the_learning_rate():
         feed(tw.SGDRegressor(solver=tw.optim.SGD(30.0)), *sample(500))
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_poisson_stream_on_heavy_tails_stays_sane(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.lognormal(0, 2.5, (10_000, 8))
+    y = rng.poisson(2 + np.log1p(X[:, 0]))
+    assert gap(feed(tw.SGDRegressor("poisson", random_state=0), X, y, 256), X, y) < 0.2
+
+
+def test_a_stream_gets_over_one_wild_value():
+    X, y = sample(30_000, 3, 2)
+    clean = tw.LogisticRegression().fit(X, y)
+    X[5] = 1e6 * np.sign(clean.coef_) * (2 * y[5] - 1)
+    assert_allclose(
+        feed(tw.LogisticRegression(random_state=0), X, y, 256).coef_, clean.coef_, atol=0.2
+    )
+
+
+def test_one_chunk_does_not_spoil_a_fit_on_correlated_columns():
+    X, _ = sample(10_000, 8)
+    X[:, 1:] = X[:, :1] + 0.1 * X[:, 1:]
+    y = X.sum(axis=1) + np.random.default_rng(1).standard_normal(len(X))
+    assert (
+        gap(tw.SGDRegressor(random_state=2).fit(X, y).partial_fit(X[512:768], y[512:768]), X, y)
+        < 0.02
+    )
+
+
+def test_a_saved_wide_stream_takes_a_dense_chunk_as_the_live_one_does():
+    X, y = sample(400, classes=2, **WIDE)
+    live = feed(tw.LogisticRegression(random_state=0), X[:300], y[:300])
+    models = [live, copy.deepcopy(live)]
+    assert_array_equal(*(model.partial_fit(X[300:].toarray(), y[300:]).coef_ for model in models))
+
+
 def test_a_large_file_is_shuffled_in_windows_of_blocks(tmp_path, monkeypatch):
     X, y = sample(50_003, 16, 2)
     order = np.argsort(y, kind="stable")

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import log_expit, log_softmax, softmax
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
 
 from . import _checks, _labels
@@ -123,6 +124,10 @@ class _Classifier(ClassifierMixin, StreamingModel):  # type: ignore[misc]
     def predict(self, X: Any) -> Any:
         """Return the class with the highest score."""
         return self._per_row(X, "_predict")
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy of the predictions."""
+        return self._score(accuracy_score, X, y, sample_weight)
 
     def _predict(self, X: Any) -> Array:
         codes = self._answer(X, Answer.CLASSES)

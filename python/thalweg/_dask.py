@@ -241,7 +241,10 @@ def _merge_copies(top: Array, bottom: Array) -> Array:
 
 
 def _checked(rows: LocalRows) -> int:
-    rows.refuse_non_finite()
+    try:
+        rows.refuse_non_finite()
+    except ValueError as error:
+        raise ValueError(f"in one of the blocks, {error}") from None
     return rows.count
 
 

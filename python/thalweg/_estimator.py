@@ -288,6 +288,13 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         twin.n_jobs = self.n_jobs or 1
         return _dask.map_rows(X, getattr(twin, method), sample)
 
+    def _score(self, metric: Any, X: Any, y: Any, sample_weight: Any) -> float:
+        y, predicted, weights = (
+            values.compute() if is_dask(values) else values
+            for values in (y, self.predict(X), sample_weight)
+        )
+        return float(metric(y, predicted, sample_weight=weights))
+
     def _answer(self, X: Any, kind: Answer) -> Array:
         if not hasattr(self, "coef_"):
             check_is_fitted(self)

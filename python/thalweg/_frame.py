@@ -111,7 +111,7 @@ def with_columns(
     frame: Frame, rows: Rows, goal: Goal, moments: Moments, scale: bool, keep_sparse: bool
 ) -> Frame:
     _, mean, spread, reach = moments
-    centre = None
+    centre, centred = None, scale and goal.fits_intercept and not (rows.sparse and keep_sparse)
     if scale and goal.fits_intercept:
         centre = mean
         if rows.sparse and keep_sparse:
@@ -144,7 +144,7 @@ def with_columns(
         spread=spread,
         reach=reach,
         single=bool(single),
-        offset=None if scale and goal.fits_intercept else mean,
+        offset=None if centred else mean if centre is None else mean - centre,
     )
 
 

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
 from . import _checks
 from ._estimator import Answer
@@ -37,11 +38,8 @@ class _Regressor(RegressorMixin, StreamingModel):  # type: ignore[misc]
         return targets
 
     def _learn_dask_targets(self, blocks: Any, y: Any) -> Array | None:
-        self._target_shape = (
-            (len(y.columns),)
-            if hasattr(y, "columns")
-            else tuple(y.shape[1:] if hasattr(y, "shape") else np.shape(y)[1:])
-        )
+        frame = hasattr(y, "iloc") and y.ndim == 2
+        self._target_shape = (len(y.columns),) if frame else tuple(np.shape(y)[1:])
         return None
 
     def _streams_exactly(self) -> bool:
@@ -74,6 +72,10 @@ class _Regressor(RegressorMixin, StreamingModel):  # type: ignore[misc]
     def predict(self, X: Any) -> Any:
         """Return the predicted targets, in float64."""
         return self._per_row(X, "_predict")
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R² of the predictions."""
+        return self._score(r2_score, X, y, sample_weight)
 
     def _predict(self, X: Any) -> Array:
         scores = self._answer(X, Answer.SCORES)

@@ -135,16 +135,11 @@ class StreamingModel(LinearModel):
         plan, saved = self._plan(settings), self._stream
         if settings.recipe.lazy and not rows.sparse:
             raise ValueError("lazy=True applies to sparse X, and this X is dense")
-        kind = (
-            "exact"
-            if self._streams_exactly()
-            else "wide"
-            if wide.suits(rows, plan)
-            else "minibatch"
-        )
-        if saved is None or (
-            saved["kind"] != kind and not (saved["kind"] == "minibatch" and kind == "wide")
-        ):
+        # A stream keeps its kind whatever form a later chunk has, as long as the settings allow.
+        is_wide = wide.is_wide(rows) if saved is None else saved["kind"] == "wide"
+        kind = "wide" if is_wide and wide.can_follow(plan) else "minibatch"
+        kind = "exact" if self._streams_exactly() else kind
+        if saved is None or saved["kind"] != kind:
             count, weight = (
                 self.__dict__.get("_seen", (0, 0.0))
                 if saved is None

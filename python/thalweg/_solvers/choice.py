@@ -14,6 +14,7 @@ from .least_squares import fit_least_squares
 from .minibatch import fit_minibatch
 from .monitor import Monitor, Outcome
 from .newton import fit_newton
+from .second_opinion import second_opinion
 
 
 def solve(
@@ -49,10 +50,15 @@ def solve(
     if warm:
         start = frame.from_user(goal.loss, warm[0], warm[1] * goal.fits_intercept)
         start[:, objective.frozen] = 0
+        if goal.loss.name == "poisson" and not objective.at(start, gradient=False).value < 1e6:
+            start[:] = 0
 
     if not full_batch:
         recipe, tol = recipe._replace(seed=draw_seed()), settings.tolerance(2e-3)
-        return objective, fit_minibatch(objective, start, recipe, tol, settings.patience, monitor)
+        outcome = fit_minibatch(objective, start, recipe, tol, settings.patience, monitor)
+        if outcome.converged and tol and isinstance(recipe.solver, str) and not monitor.stops_early:
+            outcome = second_opinion(objective, outcome, tol, monitor)
+        return objective, outcome
     if (
         recipe.solver == "auto"
         and goal.loss.name == "squared_error"

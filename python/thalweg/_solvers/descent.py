@@ -118,6 +118,8 @@ class Descent:
         self.last_rate = math.nan
         # The peak learning rate, unless the optimizer has its own.
         self.rate: float | None = None
+        # Bounds on the weights, which a stream may set and enforce.
+        self.limits: Array | None = None
         self.restart(np.zeros(objective.shape))
 
     def restart(self, model: Array) -> None:

@@ -50,7 +50,7 @@ class Costs:
     def affordable(self, curvature: Curvature) -> bool:
         """Small in itself, or no larger than the data."""
         rows, memory = self._objective.rows, self.memory(curvature)
-        allowed = max(2**28, 8 * rows.count * rows.entries_per_row)
+        allowed = max(2**30, 8 * rows.count * rows.entries_per_row)
         return self.side(curvature) <= MAX_SIDE and memory <= allowed and has_memory(memory)
 
     def hessian(self, curvature: Curvature, rows: float) -> float:

@@ -63,8 +63,11 @@ class Search:
         self.costs, self.exact_kind = Costs(objective), exact_curvature(objective)
         cost = self.costs.hessian(self.exact_kind, objective.rows.count)
         cheap = cost <= max(self.costs.one_pass, 3e-4) and self.costs.affordable(self.exact_kind)
-        # Huber's curvature is only an upper bound, so it needs corrections and proves nothing.
-        self.trusted = objective.loss.name != "huber"
+        # Curvature that jumps, or stands in for a kink, needs corrections and proves nothing.
+        self.trusted = objective.loss.smooth and objective.loss.name not in (
+            "huber",
+            "squared_hinge",
+        )
         self.always_exact = (exact or cheap) and self.trusted
         self.starts_exact = exact or cheap
         self.memory = Memory(
@@ -76,6 +79,8 @@ class Search:
         self.diagonal: Diagonal | None = None
         self.kind = Curvature.NONE
         self.sample_size = 0
+        self.factored_at = np.zeros(0)
+        self.rechecked = False
         self.age = 0
         self.promises: list[float] = []
         self.values: list[float] = []
@@ -146,7 +151,10 @@ class Search:
             direction, promise = self._direction(slope)
             self.promises.append(promise)
             self.values.append(self.point.value)
-            close = promise <= self._allowed() and self._gap(slope, promise) <= self._allowed()
+            close = (
+                promise <= self._allowed()
+                and self._gap(slope, direction, promise) <= self._allowed()
+            )
             if close and not (self.always_exact and self.costs.one_pass < 2e-4):
                 return True
             if monitor.finished:
@@ -171,10 +179,12 @@ class Search:
         # The second term ends a perfect fit, whose objective only tends to zero.
         return max(self.tol, 1e-14) * (self.point.value + 1e-10 * self.first_value)
 
-    def _gap(self, slope: Array, promise: float) -> float:
+    def _gap(self, slope: Array, direction: Array, promise: float) -> float:
         """A cautious estimate of how far the objective is above its minimum."""
         if self.kind == self.exact_kind and self.trusted:
-            return 50 * promise
+            # A row that moves far changes its curvature, as a wild value's does at every step.
+            negligible = promise < 1e-15 * self.point.value + 1e-20
+            return 50 * promise if negligible or self._largest_move(direction) < 0.2 else math.inf
         # A rough model can miss flat directions, but none is flatter than the penalty.
         flattest = self.objective.l2 + 1e-7 * self.objective.curvature * self.spread
         flattest[:, -1] = 0.01 * self._mean_curvature()[:, 0]
@@ -183,6 +193,15 @@ class Search:
         if len(self.values) <= window:
             return bound
         return min(bound, 10 * (self.values[-1 - window] - self.values[-1] + promise))
+
+    def _largest_move(self, move: Array) -> float:
+        """How far any one column can shift a score, or zero where curvature is constant."""
+        rows, reach = self.objective.rows, self.objective.frame.reach
+        if self.objective.loss.name == "squared_error":
+            return 0.0
+        if rows.sparse or reach is None:
+            reach = np.sqrt(self.spread[:-1] * rows.count)
+        return float((np.abs(move[:, :-1]) * reach).max())
 
     def _mean_curvature(self) -> Array:
         """A classifier's curvature falls along with its loss."""
@@ -229,7 +248,7 @@ class Search:
         start, l1 = self.point, self.objective.l1
         rounding = (1e-6 if self.objective.single else 1e-14) * start.value
         step = 1.0
-        for _ in range(40 if promise > 0 else 0):
+        for _ in range((40 if self.objective.loss.smooth else 12) * (promise > 0)):
             model = start.model + (direction if step == 1 else step * direction)
             if l1 is not None and self.kind != self.exact_kind:
                 model[(model * start.model < 0) & (l1 > 0)] = 0
@@ -276,6 +295,10 @@ class Search:
         if self.always_exact or (self.starts_exact and self.kind == Curvature.NONE):
             self._refresh(self.exact_kind, count)
             return
+        if self.kind and self.age and self._outdated():
+            self._refresh(self.kind, count)
+            self.rechecked = True
+            return
         # From the exact kind down, but never back to a rougher one.
         kinds = [
             kind for kind in reversed(Curvature) if max(self.kind, 1) <= kind <= self.exact_kind
@@ -297,6 +320,13 @@ class Search:
             if worth and self.costs.affordable(kind):
                 self._refresh(kind, size)
                 return
+
+    def _outdated(self) -> bool:
+        """Whether small steps may be due to a row whose curvature has vanished since."""
+        if self.promises[-1] > 1e3 * self._allowed():
+            return False
+        sudden = self.objective.loss.name == "squared_hinge" and not self.rechecked
+        return sudden or self._largest_move(self.point.model - self.factored_at) > 30
 
     def _next_sample(self, kind: Curvature) -> tuple[int, float, float]:
         """The best number of rows for a Hessian, its cost in passes, and the steps that follow."""
@@ -339,6 +369,7 @@ class Search:
             )
         self.factored = Factored(matrices, 1e-7 if objective.single else 1e-13, objective.threads)
         self.kind, self.sample_size, self.age = kind, size, 0
+        self.factored_at = self.point.model
         self.memory.clear()
         if objective.single and self.factored.floor() < _SINGLE_FLOOR:
             self._use_double()

@@ -65,7 +65,7 @@ class MinibatchStream:
             or 2 * rows.count <= saved["batch"]
             or (descent is None and saved["recipe"] != self._signature())
         ):
-            descent = self._reframe(saved, rows)
+            descent = self._reframe(saved, rows, surprised)
         elif descent is None:
             descent = self._rebuild(saved, rows)
         if not self._step(descent, saved, rows):
@@ -96,12 +96,12 @@ class MinibatchStream:
         middle, limit = saved["bounds"]
         return bool(np.count_nonzero(np.abs(lines[0] - middle) + lines[2] <= limit) < rows.columns)
 
-    def _reframe(self, saved: Saved, rows: LocalRows) -> Descent:
+    def _reframe(self, saved: Saved, rows: LocalRows, surprised: bool = False) -> Descent:
         recipe, goal = self.plan.recipe, self.plan.goal_at(saved["weight"])
         old = self._frame(saved) if "model" in saved else None
         frame = plain_frame(rows, goal)
         if self._measures:
-            moments = _pool(saved)
+            moments = _overall(saved, surprised)
             frame = with_columns(frame, rows, goal, moments, recipe.scale, keep_sparse=True)
             saved["bounds"] = [moments.mean, _SURPRISE * moments.reach]
         if recipe.scale and not goal.loss.classifies:
@@ -127,9 +127,7 @@ class MinibatchStream:
                 # No data could repay this much, as after a leap in alpha.
                 descent.model[:, :-1] = 0
         if recipe.solver == "adagrad":
-            descent.state += (
-                saved["head_start"] * descent.gradient_size**2 / (2 * saved["batch"] ** 2)
-            )
+            descent.state += saved["head_start"] / saved["batch"] * descent.gradient_size**2
         if old and saved["recipe"] == self._signature():
             descent.clock = saved["clock"]
             if np.abs(np.log(frame.target_size / old.target_size)).max() < math.log(_SURPRISE):
@@ -150,6 +148,8 @@ class MinibatchStream:
         descent.rate = first_guess(descent, start_value) if descent.automatic else None
         # A batch that was cut to an early short chunk may grow again.
         descent.batch = 2**62 if recipe.solver == "gd" else recipe.batch_size or saved["batch"]
+        poisson = objective.loss.name == "poisson"
+        descent.limits = _poisson_limits(saved, objective.frame) if poisson else None
         # The cache must not keep the chunk alive.
         objective.rows = None  # type: ignore[assignment]
         return descent
@@ -166,6 +166,8 @@ class MinibatchStream:
         rates = self._rates(descent, saved, rows)
         loss = sum(descent.run(rows, rates, mean_weight).tolist()) / rows.count
         descent.last_rate = rates[0]
+        if descent.limits is not None:
+            descent.model.clip(-descent.limits, descent.limits, out=descent.model)
         if not loss < saved["alarm"]:
             return False
         # An epoch's loss misses its last step, so a leap in the weights is looked into.
@@ -211,9 +213,13 @@ class MinibatchStream:
         rows.refuse_non_finite()
         descent = self._reframe(saved, rows)
         objective = descent.objective.on(rows)
-        before = max(
-            objective.at(model, False).value for model in (descent.model, 0 * descent.model)
-        )
+        idle = objective.at(0 * descent.model, False).value
+        # Weights that this chunk shows to be wild would swamp every gradient.
+        for _ in range(40 * descent.automatic):
+            if objective.at(descent.model, False).value <= 10 * max(idle, 1):
+                break
+            saved["model"] = descent.model = descent.model / 2
+        before = max(idle, objective.at(descent.model, False).value)
         if before == math.inf:
             raise ValueError("the loss overflows on this chunk: X or y is too large")
         saved["alarm"] = 100 * before + 1
@@ -230,6 +236,36 @@ def _pool(saved: Saved) -> Moments:
     pooled = Moments.pooled([Moments(weight, *lines) for weight, lines in saved["pending"]])
     saved["pending"] = [(pooled.weight, np.array(pooled[1:]))]
     return pooled
+
+
+def _overall(saved: Saved, surprised: bool) -> Moments:
+    """The columns' moments, less any wild value that a long calm since has shown to be a stray."""
+    parts = [Moments(*saved["settled"])] if "settled" in saved else []
+    if saved["pending"]:
+        parts.append(_pool(saved))
+    if (
+        len(parts) == 2
+        and not surprised
+        and parts[1].weight * saved["rows"] >= 1000 * saved["weight"]
+    ):
+        settled, recent = parts
+        stray = (recent.variance > 0) & (1e4 * recent.variance < settled.variance)
+        stray &= 25 * (recent.mean - settled.mean) ** 2 < settled.variance
+        parts[0] = Moments(settled.weight, *np.where(stray, recent[1:], settled[1:]))
+        saved["settled"] = list(parts[0])
+    moments = Moments.pooled(parts)
+    if surprised:
+        saved["settled"], saved["pending"] = list(moments), []
+    return moments
+
+
+def _poisson_limits(saved: Saved, frame: Frame) -> Array | None:
+    """Bounds on the weights of heavy-tailed columns, whose far values exp would blow up."""
+    if "targets" not in saved or frame.reach is None or frame.spread is None:
+        return None
+    largest = np.log(2 + Moments(*saved["targets"]).reach / frame.target_size)[:, None]
+    limits = np.where(frame.reach**2 > 100 * frame.spread, largest / frame.reach, math.inf)
+    return np.column_stack([limits, np.full(len(limits), math.inf)])
 
 
 def _weather_growth(descent: Descent, old: Frame, rows: LocalRows) -> None:

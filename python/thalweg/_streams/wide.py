@@ -24,10 +24,13 @@ _INITIAL_SUM = 1e-6
 _REACH, _PAID, _WEIGHTS = 0, 1, 2
 
 
-def suits(rows: LocalRows, plan: Plan) -> bool:
+def is_wide(rows: LocalRows) -> bool:
+    return rows.sparse and rows.columns > 4096
+
+
+def can_follow(plan: Plan) -> bool:
     recipe = plan.recipe
-    usual = recipe.solver == "adagrad" and recipe.scale and recipe.schedule in ("auto", "constant")
-    return usual and rows.sparse and rows.columns > 4096
+    return recipe.solver == "adagrad" and recipe.scale and recipe.schedule in ("auto", "constant")
 
 
 class WideStream:

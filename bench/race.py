@@ -124,9 +124,11 @@ def peers(
             n_threads=CORES,
             verbose=False,
         )
-    if (slow and not dense) or (l1_ratio and not binary):
+    if (slow and not dense and columns <= 100_000) or (l1_ratio and not binary):
         found["scikit-learn saga"] = scikit("saga", 100)
-    if dense and columns > 64 and np.ptp(np.log10(X[:1000].std(axis=0) + 1e-9)) < 1:
+    if not dense:
+        return dict(sorted(found.items(), key=lambda item: item[0] != "Snap ML"))
+    if columns > 64 and np.ptp(np.log10(X[:1000].std(axis=0) + 1e-9)) < 1:
         # On wide, even columns first-order peers win, and the others can then be cut short.
         return dict(
             sorted(found.items(), key=lambda item: not item[0].endswith(("lbfgs", "intelex")))

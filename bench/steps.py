@@ -138,17 +138,15 @@ def measure(name: str, label: str, dtype: type) -> Result:
     kind, settings, _, _ = OPTIMIZERS[name]
     optimizer = getattr(tw.optim, kind)(LR, **settings)
     arguments = (params, grads) if len(params) > 1 else (params[0], grads[0])
-    ours = seconds(lambda: optimizer.step(*arguments), 0.1, 4)
     loops = [numpy_step(name, *pair) for pair in zip(params, grads, strict=True)]
-    peers = {
-        "NumPy": seconds(loops[0] if len(loops) == 1 else lambda: [loop() for loop in loops], 0.05)
-    }
-    loops.clear()
+    calls = {"NumPy": loops[0] if len(loops) == 1 else lambda: [loop() for loop in loops]}
     for mode in ("fused", "foreach") if installed("torch") else ():
         if step := torch_step(name, params, grads, mode):
-            peers[f"PyTorch {mode}"] = seconds(step, 0.05, 3)
+            calls[f"PyTorch {mode}"] = step
     if installed("jax", "optax"):
-        peers["optax"] = seconds(optax_step(name, params, grads), 0.05, 3)
+        calls["optax"] = optax_step(name, params, grads)
+    ours = seconds(lambda: optimizer.step(*arguments), 0.05, 3)
+    peers = {peer: seconds(call, 0.05, 3 if peer != "NumPy" else 2) for peer, call in calls.items()}
     # Weights and state are read and written; the gradient is only read.
     traffic = sum(param.nbytes for param in params) * (3 + 2 * optimizer._native_rule.slots)
     notes = {"vs NumPy": round(peers["NumPy"] / ours, 1), "GB/s": round(traffic / ours / 1e9)}

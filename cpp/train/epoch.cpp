@@ -49,7 +49,7 @@ class TeamVerdict {
 
 template <class Stages>
 class Epoch {
-  using T = Stages::Number;
+  using T = typename Stages::Number;  // NOLINT(readability-redundant-typename): Clang 14
 
  public:
   Epoch(const Dataset& data, const Task& task, const Descent& descent, const Progress& progress)

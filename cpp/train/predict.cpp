@@ -109,7 +109,7 @@ bool predict(const Features& x, const LinearModel& model, Answer answer, int thr
     return finite;
   }
   with_stages(data, model.centre != nullptr, [&]<class Stages>(std::type_identity<Stages> /*tag*/) {
-    using T = Stages::Number;
+    using T = typename Stages::Number;  // NOLINT(readability-redundant-typename): Clang 14
     if (std::is_same_v<T, float>) task.centre = model.centre;
     const Buffer<T> laid = lay_out<T>(model, Stages::shape_of(data, task), task.centre);
     for_all_rows<Stages>(data, task, threads, [&](Stages& stages, Index position) {

@@ -107,7 +107,7 @@ class Hessians {
 template <class Stages, bool WithHessian>
 void sum_with(const Dataset& data, const Task& task, const double* outer_model, Curvature curvature,
               int threads, const Sums& sums) {
-  using T = Stages::Number;
+  using T = typename Stages::Number;  // NOLINT(readability-redundant-typename): Clang 14
   const ModelShape shape = Stages::shape_of(data, task);
   Buffer<T> copy;
   const T* model = nullptr;

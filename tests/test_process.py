@@ -196,5 +196,5 @@ def test_more_than_two_to_the_31_elements():
     model = tw.LinearRegression(solver="adagrad", max_iter=3, tol=None, random_state=0).fit(X, y)
     assert model.coef_[-1] == pytest.approx(3, abs=0.1)
     flat = X.ravel()
-    tw.optim.SGD(1.0).step(flat, np.zeros_like(flat) - 1)
+    tw.optim.SGD(1.0).step(flat, np.full_like(flat, -1))
     assert (flat[0], flat[-1]) == (1, 2)

@@ -1,10 +1,12 @@
 """Hessians: what they cost, and how their blocks fit together."""
 
+import math
+
 import numpy as np
 
 from .._machine import has_memory
 from .._objective import Objective
-from .._rows import Curvature
+from .._rows import Curvature, LocalRows
 from .._types import Array
 from .cholesky import diagonals
 
@@ -58,6 +60,41 @@ class Costs:
         width = self._objective.shape[1]
         per_row = blocks * (width + 16) ** 2 * (0.003 if self._objective.single else 0.006)
         return 1e-9 * (rows * per_row + matrices * (4e4 + 10 * side**2 + 0.004 * side**3))
+
+    def best_sample(self, kind: Curvature, least: float) -> tuple[int, float, float]:
+        """The best number of rows for a Hessian, its cost in passes, and the steps that follow."""
+        rows, side = self._objective.rows, self._objective.shape[1]
+        sizes = [rows.count]
+        if isinstance(rows, LocalRows):
+            sizes += [side << k for k in range(2, 16) if least <= side << k < rows.count / 1.5]
+        options = []
+        for size in sizes:
+            passes = self.hessian(kind, size) / self.one_pass + size / rows.count
+            # Each step cuts the gap by about the ratio of sampled rows to columns.
+            ratio = 1000 if size == rows.count else min(size / side / 1.5, 1000)
+            steps = math.log(1e6) / math.log(
+                ratio if kind == exact_curvature(self._objective) else min(ratio, 4)
+            )
+            options.append((passes + steps, size, passes, steps))
+        return min(options)[1:]
+
+
+def hessian_at(
+    objective: Objective, model: Array, kind: Curvature, size: int, typical: Array
+) -> Array:
+    """The Hessian from `size` rows. `typical` is each output's curvature on an average row."""
+    rows, centre = objective.rows, objective.frame.centre
+    if size >= rows.count or not isinstance(rows, LocalRows):
+        return assemble(objective, kind, objective.at(model, False, kind).hessian)
+    sample = rows.sample(size)
+    matrices = assemble(objective, kind, objective.on(sample).at(model, False, kind).hessian)
+    # A column whose rare values the sample has missed would look flat.
+    _, mean, variance, _ = sample.moments()
+    seen = np.append(variance + (mean if centre is None else mean - centre) ** 2, 1)
+    spread = objective.spread()
+    missed = typical * np.where(2 * seen < spread, spread - seen, 0)
+    diagonals(matrices)[...] += missed.reshape(-1, matrices.shape[1])[: len(matrices)]
+    return matrices
 
 
 def assemble(objective: Objective, curvature: Curvature, blocks: Array) -> Array:

@@ -13,7 +13,7 @@ from .._rows import LocalRows
 from .._types import Array
 from .descent import Descent, Recipe, automatic_batch, mapped_from_file
 from .monitor import Monitor, Outcome
-from .step_size import piloted_rate
+from .step_size import first_guess, piloted_rate
 
 SCHEDULES = ("auto", "constant", "invscaling", "step", "cosine", "plateau")
 
@@ -82,6 +82,15 @@ class _Fit:
             rows.sample(int(min(max(2**15 / (rows.entries_per_row + 1), 32), 1024)))
         )
         self.rough_start_value = self.glimpse.at(np.zeros_like(start), gradient=False).value
+        # Scaled targets have size one, so a sample that sees far less has missed the rare ones.
+        expected = 0.5 * float(objective.curvature.sum())
+        blind = (
+            recipe.scale
+            and not objective.loss.classifies
+            and self.rough_start_value < 0.01 * expected
+        )
+        if blind:
+            self.rough_start_value = expected
         gradient_size = math.sqrt(
             max(self.rough_start_value / len(start), 1e-12) * objective.curvature.max()
         )
@@ -90,7 +99,10 @@ class _Fit:
         self.descent = Descent(self.objective, recipe, batch, gradient_size)
         self.rate: float | None = None
         if self.descent.automatic:
-            self.rate = piloted_rate(self.descent, rows, self.rough_start_value / len(start))
+            each = self.rough_start_value / len(start)
+            self.rate = (
+                first_guess(self.descent, each) if blind else piloted_rate(self.descent, rows, each)
+            )
         elif not callable(self.descent.optimizer.lr):
             self.rate = self.descent.optimizer.lr
         self.descent.restart(start)

@@ -10,14 +10,15 @@ import math
 import numpy as np
 
 from .._machine import require_memory
-from .._objective import Objective, Point
+from .._objective import Objective
 from .._rows import Curvature, LocalRows
 from .._types import Array
-from .cholesky import Factored, diagonals
+from .cholesky import Factored
 from .descent import Recipe, shuffles_well
 from .diagonal import Diagonal, reciprocal
-from .hessian import MAX_SIDE, Costs, assemble, exact_curvature
+from .hessian import MAX_SIDE, Costs, assemble, exact_curvature, hessian_at
 from .lbfgs import Memory
+from .line_search import line_search
 from .minibatch import fit_minibatch
 from .monitor import Monitor, Outcome
 
@@ -70,6 +71,8 @@ class Search:
         )
         self.always_exact = (exact or cheap) and self.trusted
         self.starts_exact = exact or cheap
+        # A Hessian that every step needs is summed in the same pass as the gradient.
+        self.fused = self.exact_kind if self.always_exact else Curvature.NONE
         self.memory = Memory(
             20 if math.prod(objective.shape) < 50_000 else 8, objective.rows.threads
         )
@@ -137,12 +140,7 @@ class Search:
         return pilot.point.model
 
     def _stand_at(self, model: Array) -> None:
-        self.point = self._evaluate(model)
-
-    def _evaluate(self, model: Array) -> Point:
-        return self.objective.at(
-            model, True, self.exact_kind if self.always_exact else Curvature.NONE
-        )
+        self.point = self.objective.at(model, True, self.fused)
 
     def run(self, monitor: Monitor) -> bool:
         while True:
@@ -159,7 +157,10 @@ class Search:
                 return True
             if monitor.finished:
                 return close
-            found = self._line_search(slope, direction, promise)
+            keeps_signs = self.kind != self.exact_kind
+            found = line_search(
+                self.objective, self.point, direction, promise, keeps_signs, self.fused
+            )
             if found is None:
                 if close or not self._recover():
                     return close or promise <= max(self._allowed(), 1e-13 * self.point.value)
@@ -242,36 +243,6 @@ class Search:
             change += self.objective.dot(l1, np.abs(point.model + move) - np.abs(point.model))
         return change
 
-    def _line_search(
-        self, slope: Array, direction: Array, promise: float
-    ) -> tuple[Point, float] | None:
-        start, l1 = self.point, self.objective.l1
-        rounding = (1e-6 if self.objective.single else 1e-14) * start.value
-        step = 1.0
-        for _ in range((40 if self.objective.loss.smooth else 12) * (promise > 0)):
-            model = start.model + (direction if step == 1 else step * direction)
-            if l1 is not None and self.kind != self.exact_kind:
-                model[(model * start.model < 0) & (l1 > 0)] = 0
-            point = self._evaluate(model)
-            rise, expected = point.value - start.value, 2 * step * promise
-            if expected > rounding:
-                if rise <= -1e-4 * expected:
-                    return point, step
-            elif rise <= rounding:
-                # Values no longer tell, but slopes still do.
-                end_slope = self.objective.dot(self.objective.least_slope(point), direction)
-                if end_slope <= 1.6 * promise:
-                    return (point, step) if end_slope > -2 * promise else None
-                rise = 0.5 * step * (end_slope - 2 * promise)
-            step *= (
-                min(max(0.5 * expected / (rise + expected), 0.1), 0.5)
-                if rise + expected > 0
-                else 0.5
-            )
-            if step * promise < 1e-6 * rounding:
-                break
-        return None
-
     def _recover(self) -> bool:
         """After a failed line search, try something more careful, if anything is left."""
         if self.objective.single:
@@ -306,7 +277,9 @@ class Search:
         if self.objective.shape[0] == 1 or self.objective.l1 is not None:
             kinds = kinds[:1]
         for kind in kinds:
-            size, passes, steps = self._next_sample(kind)
+            size, passes, steps = self.costs.best_sample(
+                kind, 1.5 * self.sample_size * (kind == self.kind)
+            )
             if passes <= 2 and self.kind == Curvature.NONE and kind == self.exact_kind:
                 worth = True
             elif kind == self.kind != self.exact_kind and self.sample_size == count:
@@ -328,22 +301,6 @@ class Search:
         sudden = self.objective.loss.name == "squared_hinge" and not self.rechecked
         return sudden or self._largest_move(self.point.model - self.factored_at) > 30
 
-    def _next_sample(self, kind: Curvature) -> tuple[int, float, float]:
-        """The best number of rows for a Hessian, its cost in passes, and the steps that follow."""
-        rows, side = self.objective.rows, self.objective.shape[1]
-        sizes = [rows.count]
-        if isinstance(rows, LocalRows):
-            least = 1.5 * self.sample_size if kind == self.kind else 0
-            sizes += [side << k for k in range(2, 16) if least <= side << k < rows.count / 1.5]
-        options = []
-        for size in sizes:
-            passes = self.costs.hessian(kind, size) / self.costs.one_pass + size / rows.count
-            # Each step cuts the gap by about the ratio of sampled rows to columns.
-            ratio = 1000 if size == rows.count else min(size / side / 1.5, 1000)
-            steps = math.log(1e6) / math.log(ratio if kind == self.exact_kind else min(ratio, 4))
-            options.append((passes + steps, size, passes, steps))
-        return min(options)[1:]
-
     def _steps_left(self) -> float:
         """How many more steps the recent rate of progress calls for."""
         span = min(self.age - 1, 6)
@@ -354,19 +311,11 @@ class Search:
         return span * math.log(now / max(wanted, 1e-300)) / math.log(then / now) - 1
 
     def _refresh(self, kind: Curvature, size: int) -> None:
-        objective, rows = self.objective, self.objective.rows
-        if self.always_exact and self.point.hessian.size:
+        objective = self.objective
+        if self.point.hessian.size:
             matrices = assemble(objective, kind, self.point.hessian.copy())
-        elif size < rows.count and isinstance(rows, LocalRows):
-            sample = rows.sample(size)
-            matrices = assemble(
-                objective, kind, objective.on(sample).at(self.point.model, False, kind).hessian
-            )
-            diagonals(matrices)[...] += self._unseen(sample, matrices)
         else:
-            matrices = assemble(
-                objective, kind, objective.at(self.point.model, False, kind).hessian
-            )
+            matrices = hessian_at(objective, self.point.model, kind, size, self._mean_curvature())
         self.factored = Factored(matrices, 1e-7 if objective.single else 1e-13, objective.threads)
         self.kind, self.sample_size, self.age = kind, size, 0
         self.factored_at = self.point.model
@@ -374,12 +323,3 @@ class Search:
         if objective.single and self.factored.floor() < _SINGLE_FLOOR:
             self._use_double()
             self._refresh(kind, size)
-
-    def _unseen(self, sample: LocalRows, matrices: Array) -> Array:
-        """Curvature for the columns whose rare values the sample has missed."""
-        _, mean, variance, _ = sample.moments()
-        centre = self.objective.frame.centre
-        seen = variance + (mean if centre is None else mean - centre) ** 2
-        missed = np.append(np.where(2 * seen < self.spread[:-1], self.spread[:-1] - seen, 0), 0)
-        extra: Array = (self._mean_curvature() * missed).reshape(-1, matrices.shape[1])
-        return extra[: len(matrices)]

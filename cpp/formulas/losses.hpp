@@ -81,7 +81,8 @@ struct Hinge {
   template <class V>
   static THALWEG_INLINE Terms<V> at(V y, V s, V /*unused*/) {
     const V shortfall = V(1) - y * s;
-    return {max(shortfall, V(0)), select(shortfall > V(0), -y, V(0)), V(0.5) * near_kink(shortfall)};
+    return {max(shortfall, V(0)), select(shortfall > V(0), -y, V(0)),
+            V(0.5) * near_kink(shortfall)};
   }
 };
 

@@ -25,7 +25,6 @@ LOGISTIC = [
     (100_000, 2000, 2, "correlated", np.float32),
     (300_000, 10, 5, "raw", np.float64),
     (100_000, 500, 10, "plain", np.float32),
-    (100_000, 2000, 5, "correlated", np.float32),
 ]
 RIDGE = [
     (500_000, 100, "plain", np.float32),

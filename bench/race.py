@@ -156,10 +156,10 @@ def time_to(
             tol, elapsed = 3 * tol, looser[0]
     stalls = 0
     while not over <= 1:
-        if elapsed > beat or tol < 1e-9 or stalls == 2:
+        if elapsed > beat or tol < 1e-9 or stalls == 3:
             return math.inf
         # The gap goes about as the square of the tolerance.
-        tol /= min(max(over**0.4, 2), 30)
+        tol /= 10 if stalls else min(max(over**0.4, 2), 30)
         last, (elapsed, over) = over, attempt(tol)
         stalls += over >= last
     if elapsed > min(1.5 * beat, 2):

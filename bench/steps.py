@@ -3,7 +3,7 @@
 import itertools
 import subprocess
 import sys
-import time
+import timeit
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -161,13 +161,14 @@ def zero_gradients() -> Result:
         tw.optim.Adam(betas=(0.9, 0.99)),
     )
     ones = np.ones_like(weights)
-    ordinary = seconds(lambda: optimizer.step(weights, ones), 0.05)
-    worst = 0.0
-    for _ in range(40):
-        start = time.perf_counter()
-        for _ in range(300):
-            optimizer.step(weights, zeros)
-        worst = max(worst, (time.perf_counter() - start) / 300)
+
+    def slowest(gradient: np.ndarray) -> float:
+        return (
+            max(timeit.repeat(lambda: optimizer.step(weights, gradient), number=300, repeat=40))
+            / 300
+        )
+
+    ordinary, worst = slowest(ones), slowest(zeros)
     return Result(
         "Adam, 10k, slowest 300 of 12,000 zero gradients",
         worst,

@@ -227,6 +227,11 @@ class DaskRows:
         )
         return Means(*(part / self.weight for part in self._reduce(work, _add)))
 
+    def average(self, work: Callable[[LocalRows], Any]) -> Any:
+        return [
+            total / self.weight for total in self._reduce(functools.partial(_weighted, work), _add)
+        ]
+
     def factor(self, task: Task) -> Array:
         merge = functools.partial(functools.reduce, _merge_copies)
         factor: Array = self._reduce(functools.partial(LocalRows.factor, task=task), merge)
@@ -234,6 +239,10 @@ class DaskRows:
 
     def refuse_non_finite(self) -> None:
         self._reduce(_checked, sum)
+
+
+def _weighted(work: Callable[[LocalRows], Any], rows: LocalRows) -> list[Any]:
+    return [rows.weight * value for value in work(rows)]
 
 
 def _merge_copies(top: Array, bottom: Array) -> Array:

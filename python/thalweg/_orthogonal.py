@@ -19,7 +19,7 @@ _EPS = float(np.finfo(np.float64).eps)
 
 def row_blocks(rows: int, columns: int) -> Iterator[slice]:
     """Blocks that stay in cache, yet are tall enough to repay the triangle carried along."""
-    size = max(2**17 // columns, 4 * columns if columns < 500 else 2000)
+    size = max(2**17 // columns, min(4 * columns, 1000))
     return (slice(start, start + size) for start in range(0, rows, size))
 
 

@@ -2,7 +2,8 @@
 
 import enum
 import math
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -58,6 +59,8 @@ class Rows(Protocol):
     ) -> Means: ...
     def factor(self, task: Task) -> Array: ...
     def refuse_non_finite(self) -> None: ...
+    def average(self, work: Callable[["LocalRows"], Any]) -> Any:
+        """The weighted mean, over the blocks of rows, of each value that `work` returns."""
 
 
 class LocalRows:
@@ -209,6 +212,9 @@ class LocalRows:
         self, task: Task, model: Array, gradient: bool, curvature: Curvature, single: bool
     ) -> Means:
         return Means(*self.sums(task, model, gradient, curvature, single, self.weight))
+
+    def average(self, work: Callable[["LocalRows"], Any]) -> Any:
+        return work(self)
 
     def blocks(self, task: Task) -> Blocks:
         for block in row_blocks(self.count, self.columns):

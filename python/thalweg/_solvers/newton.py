@@ -5,10 +5,12 @@ the cheapest model of the curvature that suits the shape, corrects it by L-BFGS,
 one whenever that looks cheaper than carrying on.
 """
 
+import functools
 import math
 
 import numpy as np
 
+from .._frame import Frame, Goal
 from .._machine import require_memory
 from .._objective import Objective
 from .._rows import Curvature, LocalRows
@@ -56,6 +58,17 @@ def without_drift(objective: Objective, model: Array) -> Array:
     return model - model.mean(axis=0) if drifts else model
 
 
+def _rough_optimum(goal: Goal, frame: Frame, rows: LocalRows) -> tuple[Array, float]:
+    """The optimum of some of the rows, as closely as they deserve, and their objective at zero."""
+    part = Objective(rows, goal, frame)
+    # A faint prior keeps the optimum finite where these rows alone are separable.
+    part.l2 = part.l2 + part.curvature * part.spread() / rows.count
+    search = Search(part, max(0.3 * part.l2.size / rows.count, 1e-4), exact=False)
+    search.begin(np.zeros(part.shape), warm_up=True)
+    search.run(Monitor(30))
+    return search.point.model, search.first_value
+
+
 class Search:
     def __init__(self, objective: Objective, tol: float, exact: bool) -> None:
         self.objective, self.tol = objective, tol
@@ -97,10 +110,9 @@ class Search:
     def begin(self, start: Array, warm_up: bool) -> None:
         """Evaluate the first point. With many rows, a cheap method gets close beforehand."""
         objective, rows = self.objective, self.objective.rows
-        near = self._warm_up(start) if warm_up and self.costs.one_pass > 5e-4 else None
-        if near is not None:
-            assert isinstance(rows, LocalRows)
-            self.first_value = objective.on(rows.sample(256)).at(start, gradient=False).value
+        found = self._warm_up(start) if warm_up and self.costs.one_pass > 5e-4 else None
+        if found is not None:
+            near, self.first_value = found
             self._stand_at(without_drift(objective, near))
             if self.point.value < self.first_value < math.inf:
                 return
@@ -116,28 +128,29 @@ class Search:
             if self.first_value < self.point.value:
                 self._stand_at(np.zeros_like(start))
 
-    def _warm_up(self, start: Array) -> Array | None:
+    def _warm_up(self, start: Array) -> tuple[Array, float] | None:
+        """A point near the optimum, and an estimate of the objective at `start`."""
         objective, rows = self.objective, self.objective.rows
         if not isinstance(rows, LocalRows):
-            return None
-        if (
-            start.size >= 300
-            and objective.l1 is None
-            and rows.count >= 16384
-            and shuffles_well(rows)
-        ):
+            # The mean of the blocks' own optima, which saves several round trips to the workers.
+            if not self.always_exact:
+                return None
+            near, value = rows.average(
+                functools.partial(_rough_optimum, objective.goal, objective.frame)
+            )
+            return near, float(value)
+        wide = start.size >= 300 and objective.l1 is None
+        if wide and rows.count >= 16384 and shuffles_well(rows):
             recipe = Recipe("nadam", None, "auto", True, True, False, 0)
-            return fit_minibatch(objective, start, recipe, None, 1, Monitor(1)).model
+            near = fit_minibatch(objective, start, recipe, None, 1, Monitor(1)).model
+            return near, objective.on(rows.sample(256)).at(start, gradient=False).value
         size = max(rows.count // 16, 20 * objective.shape[1], 2000)
-        if 4 * size > rows.count:
-            return None
-        part = objective.on(rows.sample(size))
-        # A faint prior keeps the optimum finite where the sample alone is separable.
-        part.l2 = objective.l2 + objective.curvature * self.spread / size
-        pilot = Search(part, max(0.3 * start.size / size, 1e-4), exact=False)
-        pilot.begin(start, warm_up=True)
-        pilot.run(Monitor(30))
-        return pilot.point.model
+        frame = objective.frame._replace(single=objective.single)
+        return (
+            _rough_optimum(objective.goal, frame, rows.sample(size))
+            if 4 * size <= rows.count
+            else None
+        )
 
     def _stand_at(self, model: Array) -> None:
         self.point = self.objective.at(model, True, self.fused)

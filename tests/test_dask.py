@@ -106,14 +106,15 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_answer():
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
         blocks = da.from_array(X, (500, -1)).map_blocks(np.copy).persist()
         distributed.wait(blocks)
-        whole = tw.LogisticRegression().fit(blocks, y)
+        whole = tw.LogisticRegression(tol=1e-12).fit(blocks, y)
         victim = max(client.has_what().items(), key=lambda item: len(item[1]))[0]
 
         def kill(report):
-            if report.epoch == 2:
+            if report.epoch == 1:
                 client.run(os._exit, 1, workers=[victim], on_error="ignore")
 
-        survivor = tw.LogisticRegression(callback=kill).fit(blocks, y)
+        survivor = tw.LogisticRegression(tol=1e-12, callback=kill).fit(blocks, y)
+        assert survivor.n_iter_ > 1
         assert victim not in client.has_what()
     assert_array_equal(weights_of(survivor), weights_of(whole))
     assert gap(whole, X, y) < 1e-6

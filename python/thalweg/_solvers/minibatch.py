@@ -97,14 +97,13 @@ class _Fit:
         if not math.isfinite(gradient_size):
             self._refuse_data()
         self.descent = Descent(self.objective, recipe, batch, gradient_size)
-        self.rate: float | None = None
         if self.descent.automatic:
             each = self.rough_start_value / len(start)
-            self.rate = (
+            self.descent.rate = (
                 first_guess(self.descent, each) if blind else piloted_rate(self.descent, rows, each)
             )
         elif not callable(self.descent.optimizer.lr):
-            self.rate = self.descent.optimizer.lr
+            self.descent.rate = self.descent.optimizer.lr
         self.descent.restart(start)
         self.best = None if tol is None else self.first
 
@@ -146,7 +145,7 @@ class _Fit:
         return point
 
     def _epoch(self, schedule: Any, time: int) -> Array:
-        peak = self.rate
+        peak = self.descent.rate
 
         def rate(share: float) -> float:
             assert peak is not None
@@ -158,15 +157,15 @@ class _Fit:
 
     def _back_off(self, factor: float) -> None:
         """Go back to the best weights with a shorter step, unless the step is the user's."""
-        if not self.descent.automatic or self.rate is None or self.rate < 1e-200:
+        if not self.descent.automatic or self.descent.rate is None or self.descent.rate < 1e-200:
             self.rows.refuse_non_finite()
             raise diverged(self.descent.last_rate, self.descent.recipe.scale)
-        self.rate /= factor
+        self.descent.rate /= factor
         self.descent.restart(self.start if self.best is None else self.best.model)
 
     def run_schedule(self, patience: int) -> bool:
         monitor, setting = self.monitor, self.descent.recipe.schedule
-        if setting == "auto" and self.rate is not None:
+        if setting == "auto" and self.descent.rate is not None:
             setting = (
                 "cosine"
                 if self.descent.automatic
@@ -239,29 +238,29 @@ class _Fit:
         ceiling, last_gain = self.descent.rate_limit, math.inf
         while not monitor.finished:
             assert self.best is not None
-            assert self.rate is not None
+            assert self.descent.rate is not None
             left = monitor.max_iter - monitor.epochs
             length = left if left < 2 * length else length
             before = self.best.value
             worst, end = self._cycle(length)
             if end is None:
                 self._back_off(3)
-                ceiling = self.rate
+                ceiling = self.descent.rate
                 continue
             gain, noise, slack = before - end.value, worst - before, self._slack(self.best.value)
             if monitor.overfitting or self.best.value <= 1e-7 * slack:
                 return True
-            noisy = noise > slack or self.rate >= ceiling
+            noisy = noise > slack or self.descent.rate >= ceiling
             if abs(gain) <= slack and last_gain <= 4 * slack and (noisy or length >= 16):
                 return not monitor.interrupted
             if gain < -slack:
                 self._back_off(3)
-                ceiling = self.rate
+                ceiling = self.descent.rate
                 continue
             if noise > max(0.3 * end.value, 10 * gain):
-                self.rate /= 2
+                self.descent.rate /= 2
             elif noise < max(0.03 * end.value, gain):
-                self.rate = min(2 * self.rate, ceiling)
+                self.descent.rate = min(2 * self.descent.rate, ceiling)
             length, last_gain = 2 * length, gain
         return False
 

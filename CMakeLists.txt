@@ -71,8 +71,8 @@ if(processor MATCHES "^(x86_64|AMD64|amd64)$")
     add_simd_target(avx2 /arch:AVX2)
     add_simd_target(avx512 /arch:AVX512)
   else()
-    add_simd_target(avx2 -mavx2 -mfma)
-    add_simd_target(avx512 -mavx512f -mavx512cd -mavx512dq -mavx512vl -mfma
+    add_simd_target(avx2 -mavx2 -mfma -mf16c)
+    add_simd_target(avx512 -mavx512f -mavx512cd -mavx512dq -mavx512vl -mavx512bw -mfma
                     -mprefer-vector-width=512)
   endif()
 elseif(processor MATCHES "^(aarch64|arm64)$")

@@ -1,11 +1,15 @@
 // X, y and weights as the core sees them, and the passes that need no loss.
 #include "bindings/dataset.hpp"
 
+#include <array>
+#include <bit>
+#include <optional>
 #include <utility>
 
 #include "train/entries.hpp"
 #include "train/labels.hpp"
 #include "train/predict.hpp"
+#include "train/row_order.hpp"
 #include "train/sums.hpp"
 
 namespace thalweg {
@@ -16,14 +20,31 @@ bool is_double(const py::array& values) {
   return values.itemsize() == sizeof(double);
 }
 
+ValueType dense_type(const py::array& values) {
+  const py::dtype type = values.dtype();
+  require(type.byteorder() != '>' && is_aligned(values), "X must be aligned and in native order");
+  using enum ValueType;
+  static constexpr std::pair<char, std::array<std::optional<ValueType>, 4>> kByKindAndSize[] = {
+      {'f', {std::nullopt, kHalf, kFloat, kDouble}},
+      {'i', {kInt8, kInt16, kInt32, kInt64}},
+      {'u', {kUint8, kUint16, kUint32, kUint64}},
+      {'b', {kFlag}}};
+  const auto size = static_cast<std::size_t>(std::countr_zero(std::size_t(type.itemsize())));
+  for (const auto& [kind, types] : kByKindAndSize) {
+    if (kind != type.kind() || size >= types.size()) continue;
+    if (const std::optional<ValueType> found = types[size]) return *found;
+  }
+  throw std::invalid_argument("X must hold floats, integers or booleans");
+}
+
 // `source` is a 2-D array, or the (data, indices, indptr, columns) of a CSR matrix.
-Features features_of(py::handle source, int threads, bool integers_too = false) {
+Features features_of(py::handle source, int threads) {
   Features x;
   if (py::isinstance<py::tuple>(source)) {
     const auto parts = py::reinterpret_borrow<py::tuple>(source);
     const py::array values = as_array(parts[0]);
     const py::array starts = as_array(parts[2]);
-    x.is_double = is_double(values);
+    x.type = is_double(values) ? ValueType::kDouble : ValueType::kFloat;
     x.entries = values.size();
     x.rows = starts.size() - 1;
     x.columns = parts[3].cast<Index>();
@@ -39,8 +60,7 @@ Features features_of(py::handle source, int threads, bool integers_too = false) 
   } else {
     const py::array values = as_array(source);
     require(values.ndim() == 2, "X must have two dimensions");
-    x.is_integer = integers_too && holds<std::int64_t>(values);
-    x.is_double = x.is_integer || is_double(values);
+    x.type = dense_type(values);
     x.values = values.data();
     x.rows = values.shape(0);
     x.columns = values.shape(1);
@@ -150,7 +170,7 @@ py::array in_row_order(const py::array& source, int threads) {
 
 py::object predict_rows(py::handle source, py::handle weights, py::handle intercepts,
                         py::handle centre, int kind, int threads) {
-  const Features x = features_of(source, threads, true);
+  const Features x = features_of(source, threads);
   const Index outputs = as_array(intercepts).size();
   require(outputs > 0 && kind >= 0 && kind <= static_cast<int>(Answer::kClasses), "bad request");
   const LinearModel model{outputs, read<double>(weights, outputs * x.columns),

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "core/values.hpp"
+
 namespace thalweg {
 
 using Index = std::int64_t;
@@ -14,8 +16,7 @@ inline constexpr Index kScratchPerRow = 64;  // numbers of `Tile::scratch` for e
 // A dense matrix with any strides, or a CSR matrix when `starts` is set.
 struct Features {
   const void* values = nullptr;
-  bool is_double = true;
-  bool is_integer = false;  // dense int64, which is packed as double
+  ValueType type = ValueType::kDouble;
   Index rows = 0;
   Index columns = 0;
   Index row_step = 0;  // in elements
@@ -24,6 +25,12 @@ struct Features {
   const void* indices = nullptr;
   bool wide_indices = false;
   Index entries = 0;  // stored values
+
+  [[nodiscard]] THALWEG_ALWAYS_INLINE bool is_double() const { return type == ValueType::kDouble; }
+
+  [[nodiscard]] THALWEG_ALWAYS_INLINE bool is_floating() const {
+    return is_double() || type == ValueType::kFloat;
+  }
 };
 
 enum class TargetType : std::uint8_t { kNone, kLabel8, kLabel32, kFloat, kDouble };

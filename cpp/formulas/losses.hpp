@@ -108,6 +108,24 @@ struct ModifiedHuber {
   }
 };
 
+// log(1 + x) for x in [0, 1], as the series of 2 atanh(z) with z = x / (2 + x). It needs no range
+// reduction, and each term is under a ninth of the last.
+template <class V>
+THALWEG_INLINE V log1p_of_fraction(V x) {
+  using T = typename V::value_type;  // NOLINT(readability-redundant-typename): Clang 14
+  constexpr Index kPairs = sizeof(T) == sizeof(float) ? 4 : 8;
+  const V doubled = x / fma(x, V(0.5), V(1));
+  const V square = V(0.25) * doubled * doubled;
+  const V fourth = square * square;
+  V sum(0);
+  unrolled<kPairs>([&](Index i) {
+    const auto power = static_cast<T>(4 * (kPairs - i));
+    const V pair = fma(square, V(1 / (power + 1)), V(1 / (power - 1)));
+    sum = i == 0 ? pair : fma(sum, fourth, pair);
+  });
+  return fma(doubled * square, sum, doubled);
+}
+
 struct LogLoss {
   static constexpr const char* kName = "log_loss";
   template <class V>
@@ -116,7 +134,7 @@ struct LogLoss {
     const V odds = exp(-abs(margin));
     const V likelier = V(1) / (V(1) + odds);
     const V rarer = odds * likelier;
-    return {log1p(odds) + max(-margin, V(0)), -y * select(margin > V(0), rarer, likelier),
+    return {log1p_of_fraction(odds) + max(-margin, V(0)), -y * select(margin > V(0), rarer, likelier),
             rarer * likelier};
   }
 };

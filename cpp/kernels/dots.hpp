@@ -8,9 +8,21 @@
 
 namespace thalweg::THALWEG_TARGET {
 
+// Rows of up to this many vectors have code for their exact width, with no loop over the columns.
+inline constexpr Index kNarrowVectors = 4;
+
+// Calls `body.operator()<Vectors>()` with the vectors in a row, or with zero if there are many.
+template <Index Vectors = kNarrowVectors, class Body>
+THALWEG_INLINE void with_width(Index vectors, const Body& body) {
+  if constexpr (Vectors > 0) {
+    if (vectors != Vectors) return with_width<Vectors - 1>(vectors, body);
+  }
+  body.template operator()<Vectors>();
+}
+
 // Calls `body(j, x)`, where x holds the centred vectors at column j of `Rows` listed rows.
 // `Prefetched` rows are prefetched, from the `first_prefetched` of the group on.
-template <Index Rows, Index Prefetched, class Source, class T, class Body>
+template <Index Rows, Index Prefetched, class Source, Index Vectors = 0, class T, class Body>
 THALWEG_INLINE void sweep_rows(const RowList<T>& list, Index first, Index columns,
                                Index first_prefetched, const Body& body) {
   const Source* now[Rows];
@@ -18,6 +30,7 @@ THALWEG_INLINE void sweep_rows(const RowList<T>& list, Index first, Index column
   unrolled<Rows>([&](Index i) { now[i] = static_cast<const Source*>(list.now[first + i]); });
   unrolled<Prefetched>([&](Index i) {
     later[i] = static_cast<const Source*>(list.later[first + first_prefetched + i]);
+    prefetch(later[i] + columns - 1);  // a row seldom starts on a cache line
   });
   const T* centre = list.centre;
   const auto visit = [&](Index j, const auto& read) {
@@ -27,11 +40,16 @@ THALWEG_INLINE void sweep_rows(const RowList<T>& list, Index first, Index column
     unrolled<Rows>([&](Index i) { x[i] = read(now[i] + j) - shift; });
     body(j, x);
   };
+  const auto whole = [](const Source* from) { return load_as<T>(from); };
   Index j = 0;
-  for (; j + kLanes<T> <= columns; j += kLanes<T>) {
-    visit(j, [](const Source* from) { return load_as<T>(from); });
+  if constexpr (Vectors > 0) {
+    unrolled<Vectors - 1>([&](Index v) { visit(v * kLanes<T>, whole); });
+    j = (Vectors - 1) * kLanes<T>;
+  } else {
+    for (; j + kLanes<T> <= columns; j += kLanes<T>) visit(j, whole);
+    if (j == columns) return;
   }
-  if (j < columns) visit(j, [&](const Source* from) { return load_first<T>(from, columns - j); });
+  visit(j, [&](const Source* from) { return load_first<T>(from, columns - j); });
 }
 
 template <Index Rows, class T>
@@ -43,71 +61,96 @@ THALWEG_INLINE Vec<T> fold_rows(const Vec<T>* dots) {
   }
 }
 
-template <class Source, class T>
+template <class Source, Index Vectors, Index Prefetched, class T>
 THALWEG_INLINE void dot_four(const Tile<T>& tile, Index first, const T* weights, Vec<T>* dots) {
   unrolled<4>([&](Index i) { dots[i] = Vec<T>(0); });
   const auto accumulate = [&]<std::size_t Rows>(Index j, const Vec<T>(&x)[Rows]) {
     const Vec<T> w = load(weights + j);
     unrolled<Rows>([&](Index i) { dots[i] = fma(x[i], w, dots[i]); });
   };
-  if (first + 1 == tile.rows) {
+  if (Vectors == 0 && first + 1 == tile.rows) {
     sweep_rows<1, 1, Source>(*tile.list, first, tile.columns, 0, accumulate);
-  } else if (first < tile.rows && tile.list->single_sweep) {
-    sweep_rows<4, 4, Source>(*tile.list, first, tile.columns, 0, accumulate);
   } else if (first < tile.rows) {
-    sweep_rows<4, 2, Source>(*tile.list, first, tile.columns, 0, accumulate);
+    sweep_rows<4, Prefetched, Source, Vectors>(*tile.list, first, tile.columns, 0, accumulate);
   }
 }
 
 // The dot products of `Rows` rows, each still spread over lanes / Rows lanes.
-template <Index Rows, class Source, class T>
+template <Index Rows, class Source, Index Vectors, Index Prefetched, class T>
 THALWEG_INLINE Vec<T> dot_rows(const Tile<T>& tile, Index first, const T* weights) {
   if constexpr (Rows > 4) {
     const Index middle = first + Rows / 2;
-    const Vec<T> low = dot_rows<Rows / 2, Source>(tile, first, weights);
-    return pair_sums(
-        low, middle < tile.rows ? dot_rows<Rows / 2, Source>(tile, middle, weights) : Vec<T>(0));
+    const Vec<T> low = dot_rows<Rows / 2, Source, Vectors, Prefetched>(tile, first, weights);
+    if (middle >= tile.rows) return pair_sums(low, Vec<T>(0));
+    return pair_sums(low, dot_rows<Rows / 2, Source, Vectors, Prefetched>(tile, middle, weights));
   } else {
     Vec<T> dots[4];
-    dot_four<Source>(tile, first, weights, dots);
+    dot_four<Source, Vectors, Prefetched>(tile, first, weights, dots);
     return fold_rows<4>(dots);
   }
 }
 
-template <class Source, class T>
-THALWEG_OUT_OF_LINE void scores_by_dots(const Tile<T>& view, const T* weights, T* scores) {
+template <class Source, Index Vectors, Index Prefetched, class T>
+THALWEG_OUT_OF_LINE void scores_of_width(const Tile<T>& view, const T* weights, T* scores) {
   const Tile<T> tile = view;
   const Vec<T> intercept(weights[tile.columns]);
   for (Index row = 0; row < tile.rows; row += kLanes<T> < 4 ? 4 : kLanes<T>) {
     if constexpr (kLanes<T> < 4) {
       Vec<T> dots[4];
-      dot_four<Source>(tile, row, weights, dots);
+      dot_four<Source, Vectors, Prefetched>(tile, row, weights, dots);
       store(scores + row, fold_rows<2>(dots) + intercept);
       store(scores + row + 2, fold_rows<2>(dots + 2) + intercept);
     } else {
-      store(scores + row, dot_rows<kLanes<T>, Source>(tile, row, weights) + intercept);
+      store(scores + row, dot_rows<kLanes<T>, Source, Vectors, Prefetched>(tile, row, weights) + intercept);
     }
   }
 }
 
 template <class Source, class T>
-THALWEG_OUT_OF_LINE void gradient_by_rows(const Tile<T>& view, const T* slope, T* sums, bool add) {
+void scores_by_dots(const Tile<T>& tile, const T* weights, T* scores) {
+  with_width(vectors_in<T>(tile.columns), [&]<Index Vectors>() {
+    if (tile.list->single_sweep) return scores_of_width<Source, Vectors, 4>(tile, weights, scores);
+    scores_of_width<Source, Vectors, 2>(tile, weights, scores);
+  });
+}
+
+template <class Source, Index Vectors, class T>
+THALWEG_OUT_OF_LINE void gradient_of_width(const Tile<T>& view, const T* slope, T* sums, bool add) {
   const Tile<T> tile = view;
+  // A narrow gradient stays in registers.
+  Vec<T> held[Vectors + 1];
+  unrolled<Vectors>([&](Index v) { held[v] = add ? load(sums + v * kLanes<T>) : Vec<T>(0); });
   for (Index first = 0; first < tile.rows; first += 4, add = true) {
     Vec<T> factors[4];
-    unrolled<4>(
-        [&](Index i) { factors[i] = Vec<T>(first + i < tile.rows ? slope[first + i] : 0); });
+    if (first + 4 <= tile.rows) {
+      unrolled<4>([&](Index i) { factors[i] = Vec<T>(slope[first + i]); });
+    } else {
+      unrolled<4>(
+          [&](Index i) { factors[i] = Vec<T>(first + i < tile.rows ? slope[first + i] : 0); });
+    }
     const auto accumulate = [&]<std::size_t Rows>(Index j, const Vec<T>(&x)[Rows]) {
       Vec<T> sum = factors[0] * x[0];
       unrolled<Rows - 1>([&](Index i) { sum = fma(factors[i + 1], x[i + 1], sum); });
-      store(sums + j, add ? sum + load(sums + j) : sum);
+      if constexpr (Vectors > 0) {
+        held[j / kLanes<T>] += sum;
+      } else {
+        store(sums + j, add ? sum + load(sums + j) : sum);
+      }
     };
-    if (first + 1 == tile.rows) {
+    if (Vectors == 0 && first + 1 == tile.rows) {
       sweep_rows<1, 1, Source>(*tile.list, first, tile.columns, 0, accumulate);
     } else {
-      sweep_rows<4, 2, Source>(*tile.list, first, tile.columns, 2, accumulate);
+      sweep_rows<4, 2, Source, Vectors>(*tile.list, first, tile.columns, 2, accumulate);
     }
   }
+  unrolled<Vectors>([&](Index v) { store(sums + v * kLanes<T>, held[v]); });
+}
+
+template <class Source, class T>
+void gradient_by_rows(const Tile<T>& tile, const T* slope, T* sums, bool add) {
+  with_width(vectors_in<T>(tile.columns), [&]<Index Vectors>() {
+    gradient_of_width<Source, Vectors>(tile, slope, sums, add);
+  });
 }
 
 }  // namespace thalweg::THALWEG_TARGET

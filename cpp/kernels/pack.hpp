@@ -4,7 +4,7 @@
 
 #include "core/kernel_table.hpp"
 #include "kernels/sparse.hpp"
-#include "simd/vector.hpp"
+#include "simd/widen.hpp"
 
 namespace thalweg::THALWEG_TARGET {
 
@@ -18,7 +18,7 @@ THALWEG_FLATTEN void pack_rows(const Features x, const Selection rows, const T* 
     const Source* from = values + rows.ids[row] * x.row_step;
     const Source* later = values + rows.ids[row + rows.ahead] * x.row_step;
     T* to = tile.x + row * tile.stride;
-    const auto copy = [&](Index j) { store(to + j, load_as<T>(from + j) - load(centre + j)); };
+    const auto copy = [&](Index j) { store(to + j, widen<T>(from + j, kLanes<T>) - load(centre + j)); };
     Index j = 0;
     for (; j + kPerLine <= x.columns; j += kPerLine) {
       prefetch(later + j);
@@ -27,7 +27,7 @@ THALWEG_FLATTEN void pack_rows(const Features x, const Selection rows, const T* 
     if (j < x.columns) {
       prefetch(later + j);
       for (; j < whole; j += kLanes<T>) copy(j);
-      if (j < x.columns) store(to + j, load_first<T>(from + j, x.columns - j) - load(centre + j));
+      if (j < x.columns) store(to + j, widen<T>(from + j, x.columns - j) - load(centre + j));
     }
     prefetch(later + x.columns - 1);
   }
@@ -44,7 +44,7 @@ THALWEG_FLATTEN void pack_run(const Source* from, const Source* later, const Fea
       square[i] = Vec<T>(0);
       if (j + i < x.columns) {
         prefetch(later + offset);
-        square[i] = load_as<T>(from + offset);
+        square[i] = widen<T>(from + offset, kLanes<T>);
       }
     });
     transpose<T>(square);
@@ -91,52 +91,28 @@ THALWEG_FLATTEN void pack_sparse(const Features& x, const Selection rows, const 
 }
 
 template <class T>
-void pack_integers(const Features x, const Selection rows, const T* centre, const Tile<T> tile) {
-  const auto* values = static_cast<const std::int64_t*>(x.values);
-  for (Index row = 0; row < rows.count; ++row) {
-    const std::int64_t* from = values + rows.ids[row] * x.row_step;
-    T* to = tile.x + row * tile.stride;
-    for (Index j = 0; j < x.columns; ++j)
-      to[j] = static_cast<T>(from[j * x.column_step]) - centre[j];
-  }
-}
-
-template <class T>
 void list_rows(const Features& x, const Selection rows, RowList<T>& list) {
   const auto* values = static_cast<const char*>(x.values);
-  const Index item = x.is_double ? sizeof(double) : sizeof(float);
+  const Index item = x.is_double() ? sizeof(double) : sizeof(float);
   const Index step = x.row_step * item;
-  const Index last = (x.columns - 1) * item;
   Index row = 0;
   for (; row < rows.count; ++row) {
-    const char* later = values + rows.ids[row + rows.ahead] * step;
-    prefetch(later + last);
     list.now[row] = values + rows.ids[row] * step;
-    list.later[row] = later;
+    list.later[row] = values + rows.ids[row + rows.ahead] * step;
   }
   for (; row % 4 != 0; ++row) list.now[row] = list.later[row] = list.now[0];
 }
 
 template <class T>
 void pack(const Features& x, const Selection& rows, const T* centre, const Tile<T>& tile) {
-  const auto from = [&]<class Source>(Source /*tag*/) {
-    if (x.column_step == 1) {
-      pack_rows<T, Source>(x, rows, centre, tile);
-    } else {
-      pack_strided<T, Source>(x, rows, centre, tile);
+  if (tile.x == nullptr) return list_rows(x, rows, *tile.list);
+  if (x.starts != nullptr) return pack_sparse(x, rows, centre, tile);
+  with_value_type(x.type, [&]<class Source>(Source /*tag*/) {
+    // Callers never ask for a precision that loses digits.
+    if constexpr (std::is_same_v<T, double> || kFitsFloat<Source>) {
+      (x.column_step == 1 ? pack_rows<T, Source> : pack_strided<T, Source>)(x, rows, centre, tile);
     }
-  };
-  if (tile.x == nullptr) {
-    list_rows(x, rows, *tile.list);
-  } else if (x.starts != nullptr) {
-    pack_sparse(x, rows, centre, tile);
-  } else if (x.is_integer) {
-    pack_integers(x, rows, centre, tile);
-  } else if (x.is_double) {
-    from(T{});  // callers never ask for double data in single precision
-  } else {
-    from(float{});
-  }
+  });
 }
 
 template <class Source, class T, class Convert>

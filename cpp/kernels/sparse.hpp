@@ -48,7 +48,7 @@ THALWEG_INLINE void with_csr(const Features& x, const Body& body) {
                               static_cast<const Position*>(x.starts),
                               static_cast<const Position*>(x.indices)});
   };
-  if (x.is_double) {
+  if (x.is_double()) {
     x.wide_indices ? typed(0.0, std::int64_t{}) : typed(0.0, std::int32_t{});
   } else {
     x.wide_indices ? typed(0.0F, std::int64_t{}) : typed(0.0F, std::int32_t{});

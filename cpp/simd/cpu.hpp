@@ -5,6 +5,7 @@
 
 namespace thalweg {
 
+// Every CPU with AVX2 and FMA has F16C too.
 inline bool cpu_has_avx2() { return xsimd::available_architectures().fma3_avx2 != 0; }
 
 // Every CPU with the DQ and BW extensions has VL too.

@@ -32,12 +32,13 @@ void ColumnStore::gather(std::span<const Index> columns, int threads) {
     fresh.push_back(j);
   }
   if (fresh.empty()) return;
-  const auto typed = [&]<class Value>(Value /*tag*/) {
+  with_value_type(data_.x.type, [&]<class Value>(Value /*tag*/) {
     if (!data_.sparse()) return gather_dense<Value>(fresh, threads);
-    if (data_.x.wide_indices) return gather_sparse<Value, std::int64_t>(fresh, threads);
-    gather_sparse<Value, std::int32_t>(fresh, threads);
-  };
-  data_.x.is_double ? typed(0.0) : typed(0.0F);
+    if constexpr (std::is_floating_point_v<Value>) {
+      if (data_.x.wide_indices) return gather_sparse<Value, std::int64_t>(fresh, threads);
+      gather_sparse<Value, std::int32_t>(fresh, threads);
+    }
+  });
 }
 
 template <class Value>
@@ -59,7 +60,9 @@ void ColumnStore::gather_dense(std::span<const Index> fresh, int threads) {
     for (Index c = 0; c < std::ssize(fresh); ++c) {
       const Index offset = fresh[c] * x.column_step;
       const double centre = centre_of(fresh[c]);
-      for (Index i = 0; i < count; ++i) to[c * pitch + first + i] = rows[i][offset] - centre;
+      for (Index i = 0; i < count; ++i) {
+ to[c * pitch + first + i] = static_cast<double>(rows[i][offset]) - centre;
+}
     }
     member.spend(count * std::ssize(fresh));
   });

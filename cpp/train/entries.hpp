@@ -15,14 +15,17 @@ inline Index position_at(const void* positions, bool wide, Index i) {
 // Calls `body(column, value)` for each stored entry of a row.
 template <class Body>
 void for_each_entry(const Features& x, Index row, const Body& body) {
-  const auto value = [&](Index i) {
-    return x.is_double ? static_cast<const double*>(x.values)[i]
-                       : static_cast<const float*>(x.values)[i];
-  };
   if (x.starts == nullptr) {
-    for (Index j = 0; j < x.columns; ++j) body(j, value(row * x.row_step + j * x.column_step));
+    with_value_type(x.type, [&]<class Value>(Value /*tag*/) {
+      const Value* values = static_cast<const Value*>(x.values) + row * x.row_step;
+      for (Index j = 0; j < x.columns; ++j) body(j, static_cast<double>(values[j * x.column_step]));
+    });
     return;
   }
+  const auto value = [&](Index i) {
+    return x.is_double() ? static_cast<const double*>(x.values)[i]
+                         : static_cast<const float*>(x.values)[i];
+  };
   const Index end = position_at(x.starts, x.wide_indices, row + 1);
   for (Index i = position_at(x.starts, x.wide_indices, row); i < end; ++i) {
     body(position_at(x.indices, x.wide_indices, i), value(i));

@@ -7,46 +7,11 @@
 #include <atomic>
 #include <cmath>
 
+#include "train/crowding.hpp"
 #include "train/stages.hpp"
 
 namespace thalweg {
 namespace {
-
-using namespace std::chrono_literals;
-
-// Detects when synchronisation outweighs the speed-up: when threads must take turns on a
-// core, or when batches are small and the cores far apart.
-class BarrierTimer {
- public:
-  void before_barrier(Index step) {
-    if (step % kEvery == 0) entered_ = Stopwatch::now();
-  }
-
-  // `stall` is the part of the wait beyond a short spin.
-  bool faster_alone(Index step, Stopwatch::duration stall, int team) {
-    if (step % kEvery != 0 && stall == 0s) return false;
-    const auto now = Stopwatch::now();
-    waited_ += stall;
-    if (step % kEvery == 0 && stall == 0s)
-      waited_ += kEvery * std::min<Stopwatch::duration>(now - entered_, 2us);
-    const auto elapsed = now - start_;
-    const bool faster = waited_ > 1ms && (elapsed - waited_) * team < elapsed * 0.9;
-    if (faster && stall > 0s) crowded_until_ = (now + 20 * waited_).time_since_epoch().count();
-    return faster;
-  }
-
-  // Finding out costs a time slice, which is too much to pay in every short epoch.
-  static bool cores_are_crowded() {
-    return Stopwatch::now().time_since_epoch().count() < crowded_until_;
-  }
-
- private:
-  static constexpr Index kEvery = 31;
-  static inline std::atomic<Stopwatch::rep> crowded_until_{0};
-  Stopwatch::time_point start_ = Stopwatch::now();
-  Stopwatch::time_point entered_;
-  Stopwatch::duration waited_{};
-};
 
 template <class Stages>
 class Epoch {
@@ -58,7 +23,7 @@ class Epoch {
 
   void run(int threads) {
     constexpr Index kLeastCycles = 400'000;  // to repay waking a thread
-    threads = data_.rows * row_cost_ < kLeastCycles || BarrierTimer::cores_are_crowded()
+    threads = data_.rows * row_cost_ < kLeastCycles || WaitTimer::cores_are_crowded()
                   ? 1
                   : static_cast<int>(std::min<Index>(threads, chunks_));
     signals_ = std::vector<Signal>(threads);
@@ -105,7 +70,7 @@ class Epoch {
   }
 
   [[nodiscard]] Index rows_in(Index step, Index chunk) const {
-    const Index in_batch = std::min(descent_.batch, data_.rows - step * descent_.batch);
+    const Index in_batch = descent_.rows_in(step, data_.rows);
     return std::clamp<Index>(in_batch - chunk * chunk_rows_, 0, chunk_rows_);
   }
 
@@ -120,15 +85,12 @@ class Epoch {
                      stages.ahead());
     const Buffer<T> total(chunks_ > 1 ? shape_.size : 0);
     const Parameters<T> parameters = replica.parameters();
-    BarrierTimer timer;
+    WaitTimer timer;
     bool timing = team > 1 && member.index() == 0;
     bool loaded = false;
-    Step<double> scalars{};
 
     for (Index step = first_step; step < steps_; ++step) {
-      rule_.advance(descent_.hyper, descent_.rate(step, steps_), replica.clock, scalars);
-      scalars.gradient_gain =
-          descent_.gradient_gain(std::min(descent_.batch, data_.rows - step * descent_.batch));
+      const Step<double> scalars = descent_.advance(rule_, replica.clock, step, data_.rows);
       stages.prepare(parameters.weights);
       for (Index chunk = first_chunk; chunk < end_chunk; ++chunk) {
         const Index rows = rows_in(step, chunk);
@@ -150,11 +112,11 @@ class Epoch {
         const Index next = std::min(stages.capacity(), rows_in(step + 1, first_chunk));
         loaded = next > 0;
         if (loaded) stages.load(stream.take(next));
-        if (timing) timer.before_barrier(step);
+        if (timing) timer.before_wait(step);
         stall = barrier(member, team, step);
       }
       T* gradient = add_partials(step, total.data());
-      if (timing && timer.faster_alone(step, stall, team)) {
+      if (timing && timer.faster_alone(stall, team)) {
         last_step_ = step + 1;
         timing = false;
       }
@@ -216,6 +178,7 @@ class Epoch {
 void run_epoch(const Dataset& data, const Task& task, const Descent& descent, bool single,
                int threads, const Progress& progress) {
   if (data.sparse() && run_sparse_epoch(data, task, descent, progress)) return;
+  if (!data.sparse() && run_relay_epoch(data, task, descent, single, threads, progress)) return;
   with_stages(data, single, [&]<class Stages>(std::type_identity<Stages> /*tag*/) {
     Epoch<Stages>(data, task, descent, progress).run(threads);
   });

@@ -25,8 +25,21 @@ struct Descent {
     return stages == 1 ? rates[0] : rates[step * stages / steps];
   }
 
+  [[nodiscard]] Index rows_in(Index step, Index rows) const {
+    return std::min(batch, rows - step * batch);
+  }
+
   [[nodiscard]] double gradient_gain(Index rows) const {
     return 1 / (mean_weight * static_cast<double>(damp_last_batch ? batch : rows));
+  }
+
+  // Moves the clock on to a step of an epoch of `rows` rows, and returns that step's scalars.
+  template <class T>
+  Step<double> advance(const RuleKernel<T>& kernel, Clock& clock, Index step, Index rows) const {
+    Step<double> scalars{};
+    kernel.advance(hyper, stages == 1 ? rates[0] : rate(step, divide_up(rows, batch)), clock, scalars);
+    scalars.gradient_gain = gradient_gain(rows_in(step, rows));
+    return scalars;
   }
 };
 
@@ -44,6 +57,10 @@ void run_epoch(const Dataset& data, const Task& task, const Descent& descent, bo
 // Runs the epoch at a cost in proportion to the non-zeros, if that is possible and faster.
 bool run_sparse_epoch(const Dataset& data, const Task& task, const Descent& descent,
                       const Progress& progress);
+
+// Runs a dense epoch with threads that take turns, if its batches are small enough for that.
+bool run_relay_epoch(const Dataset& data, const Task& task, const Descent& descent, bool single,
+                     int threads, const Progress& progress);
 
 // A working copy of the model and the rule's state.
 template <class T>

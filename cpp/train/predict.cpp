@@ -4,7 +4,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "train/chunks.hpp"
 #include "train/stages.hpp"
 
 namespace thalweg {
@@ -71,21 +70,6 @@ void write_answer(Tile<T> tile, Answer answer, Index position, void* out) {
   }
 }
 
-// Sends every row through `body(stages, position)`.
-template <class Stages, class Body, class... Options>
-void for_all_rows(const Dataset& data, const Task& task, int threads, const Body& body,
-                  Options... options) {
-  const Index row_cost = Stages::row_cost(data, task);
-  const Chunks chunks(data, row_cost, 0);
-  PerThread<Stages> workspaces(threads);
-  parallel_for(chunks.count(), threads, [&](Index chunk, Member& member) {
-    Stages& stages =
-        workspaces.get(member, [&] { return Stages(data, task, data.rows, options...); });
-    for_each_tile(stages, data, chunks.start(chunk), chunks.start(chunk + 1), row_cost, member,
-                  [&](Index position) { body(stages, position); });
-  });
-}
-
 template <class T>
 Buffer<T> lay_out(const LinearModel& model, const ModelShape& shape, const double* centre) {
   Buffer<T> laid(shape.size);
@@ -130,26 +114,6 @@ bool predict(const Features& x, const LinearModel& model, Answer answer, int thr
     });
   });
   return finite;
-}
-
-void copy_rows(const Features& x, int threads, void* out) {
-  const Dataset data{.x = x, .y = {}, .subset = nullptr, .rows = x.rows};
-  const auto copy = [&]<class T>(T* rows) {
-    for_all_rows<DenseStages<T>>(
-        data, Task{}, threads,
-        [&](auto& stages, Index position) {
-          const Tile<T>& tile = stages.tile();
-          for (Index row = 0; row < tile.rows; ++row) {
-            std::copy_n(tile.x + row * tile.stride, x.columns, rows + (position + row) * x.columns);
-          }
-        },
-        Packing::kAlways);
-  };
-  if (x.is_double) {
-    copy(static_cast<double*>(out));
-  } else {
-    copy(static_cast<float*>(out));
-  }
 }
 
 }  // namespace thalweg

@@ -21,7 +21,4 @@ struct LinearModel {
 // Returns false if a score is not finite.
 bool predict(const Features& x, const LinearModel& model, Answer answer, int threads, void* out);
 
-// Copies dense X into C order.
-void copy_rows(const Features& x, int threads, void* out);
-
 }  // namespace thalweg

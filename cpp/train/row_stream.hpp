@@ -34,6 +34,14 @@ inline Shuffle make_shuffle(Index rows, std::uint64_t seed) {
   return shuffle;
 }
 
+// Replaces positions in the order of visits by the rows that are visited there.
+inline void find_rows(const Dataset& data, const Shuffle* shuffle, RowId* positions, Index count) {
+  if (shuffle != nullptr) kernel_table().shuffle(*shuffle, positions, count);
+  for (Index i = 0; data.subset != nullptr && i < count; ++i) {
+    positions[i] = data.subset[positions[i]];
+  }
+}
+
 // Positions [first, first + length), then the same every `period`, up to `end`.
 struct Runs {
   Index first;
@@ -49,7 +57,7 @@ class RowStream {
   static constexpr Index kMostAtOnce = 256;
 
   RowStream(const Dataset& data, const Shuffle* shuffle, Runs runs, Index ahead)
-      : subset_(data.subset), shuffle_(shuffle), runs_(runs), ahead_(ahead) {
+      : data_(data), shuffle_(shuffle), runs_(runs), ahead_(ahead) {
     if (runs.length == runs.period) runs_ = Runs::between(runs.first, runs.end);
   }
 
@@ -80,17 +88,14 @@ class RowStream {
         done_ = 0;
       }
     }
-    if (shuffle_ != nullptr) kernel_table().shuffle(*shuffle_, ids_.data() + kept, filled_ - kept);
-    if (subset_ != nullptr) {
-      for (Index i = kept; i < filled_; ++i) ids_[i] = subset_[ids_[i]];
-    }
+    find_rows(data_, shuffle_, ids_.data() + kept, filled_ - kept);
     // Past the end, row 0 stands in as the row to prefetch.
     const Index padding = std::min(ahead_, kCapacity - filled_);
     std::fill_n(ids_.data() + filled_, padding, 0);
     filled_ += padding;
   }
 
-  const RowId* subset_;
+  const Dataset& data_;
   const Shuffle* shuffle_;
   Runs runs_;
   Index ahead_;

@@ -75,7 +75,7 @@ bool sparse_gram_is_faster(const Dataset& data, bool single) {
     squares += padded * padded;
   });
   const double side = static_cast<double>(x.columns) + kDensePadding;
-  const double dense = (single && !x.is_double ? 1 : 2) * kFloatSquare * side * side;
+  const double dense = (single && !x.is_double() ? 1 : 2) * kFloatSquare * side * side;
   return kSparseSquare * squares < dense * static_cast<double>(rows);
 }
 

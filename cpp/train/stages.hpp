@@ -9,6 +9,7 @@
 
 #include "runtime/target.hpp"
 #include "runtime/threads.hpp"
+#include "train/chunks.hpp"
 #include "train/problem.hpp"
 #include "train/row_stream.hpp"
 
@@ -69,6 +70,7 @@ class TileStages {
 enum class Packing : std::uint8_t {
   kIfFaster,
   kAlways,
+  kAhead,  // long before their use, so no prefetching limits the tile's size
   kDeep,  // many rows for a matrix product, even if they leave the first cache
 };
 
@@ -77,6 +79,10 @@ class DenseStages : public TileStages<T> {
  public:
   static ModelShape shape_of(const Dataset& data, const Task& task) {
     return ModelShape::dense<T>(task.outputs, data.x.columns);
+  }
+
+  static Index row_bytes(const Dataset& data) {
+    return whole_lines<T>(data.x.columns) * Index{sizeof(T)};
   }
 
   // About how many cycles a row takes.
@@ -99,7 +105,7 @@ class DenseStages : public TileStages<T> {
     const bool packed = tile.x != nullptr;
     list.centre = centre_.data() + (packed ? step_ : 0);  // packed rows are centred already
     list.single_sweep = !task.with_gradient;
-    list.is_double = packed ? std::is_same_v<T, double> : data.x.is_double;
+    list.is_double = packed ? std::is_same_v<T, double> : data.x.is_double();
     for (Index row = 0; packed && row < round_up(this->capacity_, 4); ++row) {
       list.now[row] = list.later[row] = tile.x + row * tile.stride;
     }
@@ -108,7 +114,8 @@ class DenseStages : public TileStages<T> {
   // How many rows ahead to prefetch.
   [[nodiscard]] Index ahead() const {
     if (this->data_.sparse() || this->data_.x.column_step != 1) return 64;
-    const Index rows = std::clamp<Index>(4096 / row_bytes(this->data_), 0, 48);
+    const Features& x = this->data_.x;
+    const Index rows = std::min<Index>(4096 / round_up(x.columns * value_bytes(x), kCacheLine), 48);
     return this->tile_.x == nullptr ? this->capacity_ + rows : std::max<Index>(2 * rows, 2);
   }
 
@@ -127,13 +134,9 @@ class DenseStages : public TileStages<T> {
   void finish(T* /*gradient*/) const {}
 
  private:
-  static Index row_bytes(const Dataset& data) {
-    return whole_lines<T>(data.x.columns) * Index{sizeof(T)};
-  }
-
   static bool packs(const Dataset& data, const Task& task, Packing packing) {
     return packing != Packing::kIfFaster || data.sparse() || data.x.column_step != 1 ||
-           data.x.is_integer || task.outputs > 3;
+           !data.x.is_floating() || task.outputs > 3;
   }
 
   // An odd number of cache lines, so that a column does not fall into a few cache sets.
@@ -145,7 +148,7 @@ class DenseStages : public TileStages<T> {
   static Index tile_rows(const Dataset& data, const Task& task, Packing packing) {
     constexpr Index kPerLine = kCacheLine / sizeof(T);
     const Index bytes = row_bytes(data);
-    Index rows = std::clamp<Index>(4096 / bytes, 4, 64);
+    Index rows = std::clamp<Index>((packing == Packing::kAhead ? 16384 : 4096) / bytes, 4, 64);
     if (data.x.column_step != 1) rows = std::max(rows, std::min(kPerLine, (1 << 22) / bytes));
     if (task.outputs > 3) rows = std::clamp<Index>((1 << 22) / bytes, 4, 4 * kPerLine);
     if (packing == Packing::kDeep) rows = bytes < 512 ? 64 : kMostTileRows;
@@ -264,11 +267,26 @@ void for_each_tile(Stages& stages, const Dataset& data, Index first, Index end, 
   }
 }
 
+// Sends every row through `body(stages, position)`.
+template <class Stages, class Body, class... Options>
+void for_all_rows(const Dataset& data, const Task& task, int threads, const Body& body,
+                  Options... options) {
+  const Index row_cost = Stages::row_cost(data, task);
+  const Chunks chunks(data, row_cost, 0);
+  PerThread<Stages> workspaces(threads);
+  parallel_for(chunks.count(), threads, [&](Index chunk, Member& member) {
+    Stages& stages =
+        workspaces.get(member, [&] { return Stages(data, task, data.rows, options...); });
+    for_each_tile(stages, data, chunks.start(chunk), chunks.start(chunk + 1), row_cost, member,
+                  [&](Index position) { body(stages, position); });
+  });
+}
+
 // Calls `body(std::type_identity<Stages>)` with the stages that suit the data.
 template <class Body>
 auto with_stages(const Dataset& data, bool single, const Body& body) {
   if (data.sparse()) return body(std::type_identity<SparseStages>{});
-  if (single && !data.x.is_double) return body(std::type_identity<DenseStages<float>>{});
+  if (single && fits_float(data.x)) return body(std::type_identity<DenseStages<float>>{});
   return body(std::type_identity<DenseStages<double>>{});
 }
 

@@ -186,7 +186,7 @@ void sum_rows(const Dataset& data, const Task& task, const double* model, Curvat
     });
   } else if (data.sparse() && sparse_gram_is_faster(data, single)) {
     sum_sparse(data, task, model, curvature, threads, sums);
-  } else if (single && !data.x.is_double) {
+  } else if (single && fits_float(data.x)) {
     sum_with<DenseStages<float>, true>(data, task, model, curvature, threads, sums, Packing::kDeep);
   } else {
     sum_with<DenseStages<double>, true>(data, task, model, curvature, threads, sums,

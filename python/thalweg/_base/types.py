@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
-# A float32 or float64 array, or a SciPy CSR matrix of them.
+# An array of floats, integers or booleans, or a SciPy CSR matrix of float32 or float64.
 Matrix: TypeAlias = Any
 
 EPSILON = sys.float_info.epsilon

@@ -48,7 +48,8 @@ def _pandas_values(name: str, frame: Any) -> Matrix:
         values = _sparse_values(name, frame, dtypes)
         if values is not None:
             return values
-    return frame.to_numpy(np.float32 if dtypes == {np.dtype(np.float32)} else np.float64)
+    uniform = len(dtypes) == 1 and isinstance(next(iter(dtypes)), np.dtype)
+    return frame.to_numpy(None if uniform else np.float64)
 
 
 def _sparse_values(name: str, frame: Any, dtypes: set[Any]) -> Matrix | None:

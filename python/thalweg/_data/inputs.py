@@ -18,7 +18,9 @@ from .errors import refuse_non_finite
 from .frames import is_table, table_values
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
-_INT64 = np.dtype(np.int64)
+_READ_IN_PLACE = frozenset(map(np.dtype, "?efd" + np.typecodes["AllInteger"]))
+# Fewer values of a narrow type gain little from float32, so they get float64's digits.
+_LEAST_NARROW_VALUES = 2**18
 
 
 def is_dask(value: Any) -> bool:
@@ -66,20 +68,25 @@ def as_floats(name: str, value: Any) -> Array:
         raise kind(f"{name} has missing values or values that are not numbers: {error}") from error
 
 
-def as_matrix(X: Any, integers_too: bool = False, name: str = "X") -> Matrix:
-    """A 2-D float array in any order, or a CSR matrix. One that is already so is not copied."""
-    if type(X) is np.ndarray and X.ndim == 2 and X.size:
-        kept = integers_too and X.dtype == _INT64 and X.flags.aligned
-        return X if kept else as_floats(name, X)
-    X = in_memory(name, X)
-    if is_table(X):
-        X = table_values(name, X)
-    if scipy.sparse.issparse(X):
-        return _as_csr(X)
-    _refuse_masked(name, X)
-    if not isinstance(X, np.ndarray) or X.ndim != 2 or not X.size:
-        X = check_array(X, dtype=None, ensure_all_finite=False, input_name=name)
-    return as_floats(name, X)
+def as_matrix(X: Any, name: str = "X") -> Matrix:
+    """A 2-D array that the core can read, or a CSR matrix. One that is already so is not copied."""
+    if type(X) is not np.ndarray or X.ndim != 2 or not X.size:
+        X = in_memory(name, X)
+        if is_table(X):
+            X = table_values(name, X)
+        if scipy.sparse.issparse(X):
+            return _as_csr(X)
+        _refuse_masked(name, X)
+        if not isinstance(X, np.ndarray) or X.ndim != 2 or not X.size:
+            X = check_array(X, dtype=None, ensure_all_finite=False, input_name=name)
+        X = np.asarray(X)
+    return X if X.dtype in _READ_IN_PLACE and X.flags.aligned else as_floats(name, X)
+
+
+def fits_float32(dtype: Any, values: float) -> bool:
+    """Whether this many values of a type are worked on in float32, which holds them exactly."""
+    narrow = dtype in _READ_IN_PLACE and dtype.itemsize <= 2
+    return bool(dtype == np.float32 or (narrow and values >= _LEAST_NARROW_VALUES))
 
 
 def _as_csr(X: Any) -> Matrix:

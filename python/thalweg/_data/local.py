@@ -11,7 +11,7 @@ from .._base.types import EPSILON, Array, Matrix
 from .._linalg.qr import Blocks, row_blocks, triangular_factor
 from .._linalg.ridge import extended_gradient
 from .errors import refuse_non_finite
-from .inputs import core_source
+from .inputs import core_source, fits_float32
 from .moments import Moments
 from .rows import Curvature, Means, RowLoss
 
@@ -44,7 +44,7 @@ class LocalRows:
     ) -> None:
         self.X, self.y, self.threads, self.rounding = X, y, threads, rounding
         self.sparse = type(X) is not np.ndarray
-        self.float32 = X.dtype == np.float32
+        self.float32 = fits_float32(X.dtype, X.size)
         self.columns = X.shape[1]
         self.entries_per_row = len(X.data) / X.shape[0] if self.sparse else self.columns
         self._all = checked or _core.Dataset(core_source(X), y, threads)
@@ -137,6 +137,14 @@ class LocalRows:
     def hashes(self, seed: int) -> Array:
         """A hash of each row of X, whatever its weight."""
         return self._all.row_hashes(seed, self.threads)
+
+    def scores(self, coef: Array, intercept: Array) -> Array:
+        """Of each row of X, whatever its weight, with a column for each output."""
+        scores = _core.predict(core_source(self.X), coef, intercept, None, 0, self.threads)
+        if scores is None:
+            self.refuse_non_finite()
+            raise ValueError("the scores overflow: X has values too large for this model")
+        return scores
 
     def moments(self) -> Moments:
         return Moments(self.weight, *self.moment_lines())

@@ -35,8 +35,8 @@ class Predictor(BaseEstimator):  # type: ignore[misc]
     # Lets float32 rows be scored in float32 without losing a small spread around a large mean.
     _centre: Array | None = None
 
-    def _features(self, X: Any, reset: bool, integers_too: bool = False, name: str = "X") -> Matrix:
-        matrix, attributes = as_matrix(X, integers_too, name), self.__dict__
+    def _features(self, X: Any, reset: bool, name: str = "X") -> Matrix:
+        matrix, attributes = as_matrix(X, name), self.__dict__
         if hasattr(X, "columns") or "feature_names_in_" in attributes:
             validate_data(self, X, reset=reset, skip_check_array=True)
         elif reset:
@@ -69,7 +69,7 @@ class Predictor(BaseEstimator):  # type: ignore[misc]
 
     def _answer(self, X: Any, kind: Answer, model: tuple[Array, Array] | None = None) -> Array:
         coef, intercept = model or self._model()
-        matrix = self._features(X, reset=False, integers_too=True)
+        matrix = self._features(X, reset=False)
         rows, columns = matrix.shape
         if columns != coef.shape[1]:
             raise ValueError(f"X has {columns} features, but coef_ has {coef.shape[1]}")

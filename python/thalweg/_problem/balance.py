@@ -68,7 +68,8 @@ def _geometric_means(exponents: Array, counts: Array) -> Array:
 
 def _dense_blocks(rows: LocalRows, columns: _Columns) -> Iterator[Array]:
     for block in row_blocks(rows.count, rows.columns):
-        yield rows.X[block if rows.index is None else rows.index[block]][:, columns]
+        values = rows.X[block if rows.index is None else rows.index[block]][:, columns]
+        yield values.astype(np.result_type(values, np.float32), copy=False)
 
 
 def _present(rows: LocalRows) -> Any:

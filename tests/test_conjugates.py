@@ -80,7 +80,7 @@ def test_softmax_with_weights_a_centre_and_an_older_hessian(target, form, classe
     assert_allclose(excess.sum(), weights @ rel_entr(now + change, now).sum(axis=1))
     assert_allclose(product, (weights[:, None] * change).T @ Z, atol=1e-12)
     expected = np.diag(weights @ now) - now.T @ (weights[:, None] * now)
-    assert_allclose(rows.intercept_curvature(loss, model), expected)
+    assert_allclose(rows.intercept_sums(loss, model)[1], expected)
 
 
 @pytest.mark.parametrize("name", SMOOTH)
@@ -93,4 +93,4 @@ def test_the_product_is_that_of_the_summed_hessian(name):
     assert_allclose(
         rows.correction_sums(loss, model, None, step)[1], np.einsum("kij,kj->ki", blocks, step)
     )
-    assert_allclose(rows.intercept_curvature(loss, model), np.diag(blocks[:, -1, -1]))
+    assert_allclose(rows.intercept_sums(loss, model)[1], np.diag(blocks[:, -1, -1]))

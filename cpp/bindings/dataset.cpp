@@ -8,9 +8,9 @@
 
 #include "train/entries.hpp"
 #include "train/labels.hpp"
+#include "train/moments.hpp"
 #include "train/predict.hpp"
 #include "train/row_order.hpp"
-#include "train/sums.hpp"
 
 namespace thalweg {
 namespace {
@@ -136,15 +136,26 @@ py::tuple compacted(const BoundDataset& data, py::handle slots) {
                         py::array_t<double>(std::ssize(used.reach), used.reach.data()));
 }
 
-py::array entry_sums(const BoundDataset& data, int threads) {
+py::array entry_moments(const BoundDataset& data, int threads) {
   require(data.view.sparse(), "X must be sparse");
-  py::array_t<double> lines({Index{3}, data.view.x.columns});  // the last is for the caller
+  py::array_t<double> lines({Index{3}, data.view.x.columns});
   double* to = lines.mutable_data();
   {
     const ReleaseInterpreter release;
     measure_entries(data.view, threads, to);
   }
   return lines;
+}
+
+py::array entry_counts(const BoundDataset& data, int threads) {
+  require(data.view.sparse(), "X must be sparse");
+  py::array_t<double> counts(data.view.x.columns);
+  double* to = counts.mutable_data();
+  {
+    const ReleaseInterpreter release;
+    count_entries(data.view, threads, to);
+  }
+  return counts;
 }
 
 py::array row_hashes(const BoundDataset& data, std::uint64_t seed, int threads) {
@@ -217,7 +228,8 @@ void bind_dataset(py::module_& module) {
       .def("select", &select_rows, "rows"_a, "weights"_a)
       .def("moments", &moments, "threads"_a)
       .def("compacted", &compacted, "slots"_a)
-      .def("entry_sums", &entry_sums, "threads"_a)
+      .def("entry_moments", &entry_moments, "threads"_a)
+      .def("entry_counts", &entry_counts, "threads"_a)
       .def("row_hashes", &row_hashes, "seed"_a, "threads"_a);
   module.def("in_row_order", &in_row_order, "x"_a, "threads"_a);
   module.def("small_labels", &small_labels, "labels"_a, "threads"_a);

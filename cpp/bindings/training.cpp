@@ -4,10 +4,11 @@
 
 #include "bindings/dataset.hpp"
 #include "bindings/rule.hpp"
-#include "runtime/threads.hpp"
+#include "runtime/projection.hpp"
 #include "train/cholesky.hpp"
 #include "train/dual_sums.hpp"
 #include "train/epoch.hpp"
+#include "train/local_sgd.hpp"
 #include "train/row_stream.hpp"
 #include "train/sums.hpp"
 #include "train/vectors.hpp"
@@ -36,7 +37,7 @@ namespace {
 bool allows_single(const py::tuple& source) { return source[6].cast<bool>(); }
 
 py::tuple sums(const BoundDataset& bound, const py::tuple& description, py::handle model,
-               bool with_gradient, int kind, double factor, int threads) {
+               bool with_gradient, int kind, double factor, int threads, bool of_curvature) {
   const Dataset& data = bound.view;
   const Task task = task_of(description, data, with_gradient);
   const Index side = data.x.columns + 1;
@@ -47,7 +48,7 @@ py::tuple sums(const BoundDataset& bound, const py::tuple& description, py::hand
   py::array_t<double> gradient({with_gradient ? task.outputs : 0, side});
   auto hessian = zeros({curvature_blocks(curvature, task.outputs), side, side});
   const Sums results{factor, loss.mutable_data(), with_gradient ? gradient.mutable_data() : nullptr,
-                     hessian.mutable_data()};
+                     hessian.mutable_data(), of_curvature};
   const bool single = allows_single(description);
   {
     const ReleaseInterpreter release;
@@ -74,18 +75,20 @@ py::tuple correction_sums(const BoundDataset& bound, const py::tuple& descriptio
   return py::make_tuple(excess, product);
 }
 
-py::array intercept_curvature(const BoundDataset& bound, const py::tuple& description,
-                              py::handle model, double factor, int threads) {
+py::tuple intercept_sums(const BoundDataset& bound, const py::tuple& description, py::handle model,
+                         double factor, int threads) {
   const Dataset& data = bound.view;
   const Task task = task_of(description, data, false);
   const auto* weights = read<double>(model, task.outputs * (data.x.columns + 1));
   auto hessian = zeros({task.outputs, task.outputs});
+  py::array_t<double> gradient(task.outputs);
+  double* slopes = gradient.mutable_data();
   double* to = hessian.mutable_data();
   {
     const ReleaseInterpreter release;
-    sum_intercept_curvature(data, task, weights, factor, threads, to);
+    sum_intercepts(data, task, weights, factor, threads, slopes, to);
   }
-  return hessian;
+  return py::make_tuple(gradient, hessian);
 }
 
 // `source` is (rule, l2, l1, scale, proximal, lazy).
@@ -140,6 +143,51 @@ py::array epoch(const BoundDataset& bound, const py::tuple& description, const p
   return loss;
 }
 
+// `columns` is (l2, l1, mean, spread, damping), and `rounds` has a row for each `Round`.
+py::array local_sgd(const BoundDataset& bound, const py::tuple& description,
+                    const py::tuple& columns, const std::vector<std::array<double, 3>>& rounds,
+                    std::pair<double, double> curvatures, std::optional<std::uint64_t> seed,
+                    const py::array& scratch, py::handle model, int threads) {
+  const Dataset& data = bound.view;
+  const Task task = task_of(description, data, true);
+  const Index side = data.x.columns + 1;
+  const Index workers = scratch.shape(0);
+  require(data.sparse() && !rounds.empty() && workers > 0, "needs sparse rows, rounds and workers");
+  std::vector<Round> listed;
+  listed.reserve(rounds.size());
+  for (const auto& [seen, settling, caution] : rounds) listed.push_back({seen, settling, caution});
+  const Shuffle shuffle = make_shuffle(data.rows, seed.value_or(0));
+  const LocalSgd sgd{.l2 = read<double>(columns[0], side),
+                     .l1 = read_optional<double>(columns[1], task.outputs * side),
+                     .mean = read<double>(columns[2], side - 1),
+                     .spread = read<double>(columns[3], side),
+                     .damping = read<double>(columns[4], side),
+                     .rounds = listed,
+                     .curvature = curvatures.first,
+                     .typical_curvature = curvatures.second,
+                     .workers = workers,
+                     .shuffle = seed ? &shuffle : nullptr};
+  auto* copies = write<double>(scratch, workers * side * (task.outputs + 1));
+  auto* weights = write<double>(model, task.outputs * side);
+  auto loss = zeros({task.outputs});
+  double* losses = loss.mutable_data();
+  {
+    const ReleaseInterpreter release;
+    run_local_sgd(data, task, sgd, threads, copies, weights, losses);
+  }
+  return loss;
+}
+
+// Returns the fields of a `Projection` of all that `work` does.
+py::tuple project(const py::function& work) {
+  Projection projection;
+  const std::unique_ptr<Projection, void (*)(Projection*)> scope(
+      current_projection = &projection,
+      [](Projection* /*unused*/) { current_projection = nullptr; });
+  work();
+  return py::make_tuple(projection.alone, projection.shared, projection.weighted_tasks);
+}
+
 void catch_up(const py::tuple& rule, const py::tuple& iterate, double lr, py::handle skipped) {
   const Index size = as_array(skipped).size();
   const Update update(rule, size);
@@ -182,6 +230,18 @@ bool cholesky(py::handle matrix, int threads) {
   return factor_cholesky(values, side, threads);
 }
 
+void cholesky_solve(const py::array& factor, const py::array& lines, int threads) {
+  require(factor.ndim() == 2 && lines.ndim() == 2 && lines.shape(1) <= factor.shape(0),
+          "the lines do not match the factor");
+  const Index side = factor.shape(0);
+  const Index count = lines.shape(0);
+  const Index length = lines.shape(1);
+  const auto* values = read<double>(factor, side * side);
+  auto* to = write<double>(lines, count * length);
+  const ReleaseInterpreter release;
+  solve_cholesky(values, side, to, count, length, threads);
+}
+
 template <class T>
 py::object evaluate_loss_as(Index loss, const py::array& target, const py::array& score,
                             double parameter, bool slope, int threads) {
@@ -217,17 +277,21 @@ py::object evaluate_loss(std::string_view name, const py::array& target, const p
 void bind_training(py::module_& module) {
   using namespace py::literals;
   module.def("sums", &sums, "data"_a, "loss"_a, "model"_a, "with_gradient"_a, "curvature"_a,
-             "factor"_a, "threads"_a);
+             "factor"_a, "threads"_a, "of_curvature"_a = false);
   module.def("correction_sums", &correction_sums, "data"_a, "loss"_a, "model"_a, "anchor"_a,
              "step"_a, "factor"_a, "threads"_a);
-  module.def("intercept_curvature", &intercept_curvature, "data"_a, "loss"_a, "model"_a, "factor"_a,
+  module.def("intercept_sums", &intercept_sums, "data"_a, "loss"_a, "model"_a, "factor"_a,
              "threads"_a);
   module.def("epoch", &epoch, "data"_a, "loss"_a, "update"_a, "iterate"_a, "batches"_a,
              "threads"_a);
+  module.def("local_sgd", &local_sgd, "data"_a, "loss"_a, "columns"_a, "rounds"_a, "curvatures"_a,
+             "seed"_a, "scratch"_a, "model"_a, "threads"_a);
+  module.def("project", &project, "work"_a);
   module.def("catch_up", &catch_up, "update"_a, "iterate"_a, "lr"_a, "skipped"_a);
   module.def("add_and_dot", &fused_dot, "target"_a, "factor"_a, "addend"_a, "other"_a, "threads"_a);
   module.def("permutation", &permutation, "rows"_a, "seed"_a);
   module.def("cholesky", &cholesky, "matrix"_a, "threads"_a);
+  module.def("cholesky_solve", &cholesky_solve, "factor"_a, "lines"_a, "threads"_a);
   module.def("evaluate_loss", &evaluate_loss, "name"_a, "target"_a, "score"_a, "parameter"_a,
              "slope"_a, "threads"_a);
 }

@@ -49,7 +49,7 @@ struct Kernels {
   // Adds the lower triangle of xᵀ·diag(curvature)·x to `gram`, for one of `parts` shares of rows.
   void (*gram)(const Tile<T>& tile, const T* curvature, T* gram, Index step, Index part,
                Index parts);
-  // Adds to three lines: weighted sums, weighted squares and the largest magnitudes.
+  // Adds to three lines: sums and squares that are weighted by `slope`, and the largest magnitudes.
   void (*moments)(const Tile<T>& tile, T* lines, Index step);
   // Turns `score` into probabilities, left in `curvature`.
   void (*softmax)(const Tile<T>& tile);
@@ -71,6 +71,13 @@ struct SparseKernels {
   void (*scatter)(const Features& x, const Selection& rows, const Tile<double>& tile, double* sums);
   // Adds to a pair for each column: the weighted sum of its entries, and that of their squares.
   void (*moments)(const Features& x, const Selection& rows, const double* weights, double* pairs);
+  // A column's record has its outputs' weights and then its step. `leverage` gets each row's sum of
+  // step·(x − centre)². `centre` may be null, and the scores leave it out.
+  void (*record_scores)(const Features& x, const Selection& rows, const double* records,
+                        const double* centre, const Tile<double>& tile, double* leverage);
+  // Adds step·xᵀ·slope to the weights.
+  void (*record_step)(const Features& x, const Selection& rows, const Tile<double>& tile,
+                      double* records);
 };
 
 // Arithmetic on one or two short lines of numbers, for coordinate descent and its factors.

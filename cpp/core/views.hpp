@@ -72,7 +72,8 @@ struct Tile {
   Index outputs;
   Index stride;  // between rows of x
   Index pitch;
-  bool labelled;  // `target` is one line of class codes
+  bool labelled;       // `target` is one line of class codes
+  bool has_intercept;  // false for a part of the columns that leaves it to another
   RowList<T>* list;
   T* x;  // packed rows; null if the list points into X itself
   T* scratch;

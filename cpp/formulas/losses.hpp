@@ -134,8 +134,8 @@ struct LogLoss {
     const V odds = exp(-abs(margin));
     const V likelier = V(1) / (V(1) + odds);
     const V rarer = odds * likelier;
-    return {log1p_of_fraction(odds) + max(-margin, V(0)), -y * select(margin > V(0), rarer, likelier),
-            rarer * likelier};
+    return {log1p_of_fraction(odds) + max(-margin, V(0)),
+            -y * select(margin > V(0), rarer, likelier), rarer * likelier};
   }
 };
 

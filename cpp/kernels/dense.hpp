@@ -57,10 +57,25 @@ THALWEG_FLATTEN void gradient(const Tile<T>& tile, const T* slope, Index outputs
   for (Index output = 0; output < outputs; ++output) {
     const T* line = slope + output * tile.pitch;
     if (tile.x == nullptr) by_rows(tile, line, sums + output * step, add);
+    if (!tile.has_intercept) continue;
     Vec<T> total = load(line);
     for (Index row = kLanes<T>; row < tile.rows; row += kLanes<T>) total += load(line + row);
     T& intercept = sums[output * step + tile.columns];
     intercept = reduce_add(total) + (add ? intercept : T(0));
+  }
+}
+
+// Calls `body(first column, vectors, top line, lines)` on blocks that cover the lower triangle.
+template <class T, class Body>
+THALWEG_INLINE void for_gram_blocks(Index columns, const Body& body) {
+  constexpr Index kWidth = kPanelVectors * kLanes<T>;
+  for (Index first = 0; first < columns; first += kWidth) {
+    const Index vectors = vectors_in<T>(smaller(kWidth, columns - first));
+    // Near the diagonal, a line of the triangle needs only the panel's first few vectors.
+    for (Index used = 1; used <= vectors; ++used) {
+      const Index top = first + (used - 1) * kLanes<T>;
+      body(first, used, top, used == vectors ? columns - top : kLanes<T>);
+    }
   }
 }
 
@@ -69,12 +84,25 @@ THALWEG_FLATTEN void gram(const Tile<T>& view, const T* curvature, T* sums, Inde
                           Index parts) {
   const Tile<T> tile = view;
   constexpr Index kWidth = kPanelVectors * kLanes<T>;
-  for (Index first = 0, panel = 0; first < tile.columns; first += kWidth, ++panel) {
-    // Panels get shorter, so the parts take turns back and forth.
-    const Index turn = panel % (2 * parts);
-    if (part != (turn < parts ? turn : 2 * parts - 1 - turn)) continue;
+  // Parts meet at multiples of the product's block heights, so that they change no bit.
+  constexpr Index kUnit = 24;
+  Index area = 0;
+  if (parts > 1) {
+    for_gram_blocks<T>(tile.columns, [&](Index, Index used, Index, Index n) { area += used * n; });
+  }
+  Index done = 0;
+  Index scaled = -1;
+  for_gram_blocks<T>(tile.columns, [&](Index first, Index used, Index top, Index lines) {
+    const auto boundary = [&](Index index) {
+      const Index wanted = (area * index / parts - done + used - 1) / used;
+      return wanted <= 0 ? 0 : smaller((wanted + kUnit - 1) / kUnit * kUnit, lines);
+    };
+    const Index begin = parts == 1 ? 0 : boundary(part);
+    const Index end = parts == 1 ? lines : boundary(part + 1);
+    done += used * lines;
+    if (begin == end) return;
     const Index vectors = vectors_in<T>(smaller(kWidth, tile.columns - first));
-    for (Index row = 0; row < tile.rows; ++row) {
+    for (Index row = 0; scaled != first && row < tile.rows; ++row) {
       const Vec<T> factor(curvature[row]);
       const T* from = tile.x + row * tile.stride + first;
       T* to = tile.scratch + row * kWidth;
@@ -82,15 +110,11 @@ THALWEG_FLATTEN void gram(const Tile<T>& view, const T* curvature, T* sums, Inde
         if (v < vectors) store(to + v * kLanes<T>, factor * load(from + v * kLanes<T>));
       });
     }
-    // Near the diagonal, a line of the triangle needs only the panel's first few vectors.
-    for (Index used = 1; used <= vectors; ++used) {
-      const Index top = first + (used - 1) * kLanes<T>;
-      const Index lines = used == vectors ? tile.columns - top : kLanes<T>;
-      multiply<T>({tile.x + top, 1, tile.stride, tile.scratch, kWidth, sums + top * step + first,
-                   step, tile.rows, true},
-                  lines, used);
-    }
-  }
+    scaled = first;
+    multiply<T>({tile.x + top + begin, 1, tile.stride, tile.scratch, kWidth,
+                 sums + (top + begin) * step + first, step, tile.rows, true},
+                end - begin, used);
+  });
 }
 
 template <class Source, class T>
@@ -98,7 +122,7 @@ THALWEG_FLATTEN void moments_of(const Tile<T> tile, T* lines, Index step) {
   for (Index first = 0; first < tile.rows; first += 4) {
     Vec<T> weights[4];
     unrolled<4>(
-        [&](Index i) { weights[i] = Vec<T>(first + i < tile.rows ? tile.weight[first + i] : 0); });
+        [&](Index i) { weights[i] = Vec<T>(first + i < tile.rows ? tile.slope[first + i] : 0); });
     sweep_rows<4, 4, Source>(*tile.list, first, tile.columns, 0, [&](Index j, const Vec<T>(&x)[4]) {
       Vec<T> sum(0);
       Vec<T> squares(0);

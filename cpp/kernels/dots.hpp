@@ -101,7 +101,8 @@ THALWEG_OUT_OF_LINE void scores_of_width(const Tile<T>& view, const T* weights, 
       store(scores + row, fold_rows<2>(dots) + intercept);
       store(scores + row + 2, fold_rows<2>(dots + 2) + intercept);
     } else {
-      store(scores + row, dot_rows<kLanes<T>, Source, Vectors, Prefetched>(tile, row, weights) + intercept);
+      store(scores + row,
+            dot_rows<kLanes<T>, Source, Vectors, Prefetched>(tile, row, weights) + intercept);
     }
   }
 }
@@ -148,9 +149,8 @@ THALWEG_OUT_OF_LINE void gradient_of_width(const Tile<T>& view, const T* slope, 
 
 template <class Source, class T>
 void gradient_by_rows(const Tile<T>& tile, const T* slope, T* sums, bool add) {
-  with_width(vectors_in<T>(tile.columns), [&]<Index Vectors>() {
-    gradient_of_width<Source, Vectors>(tile, slope, sums, add);
-  });
+  with_width(vectors_in<T>(tile.columns),
+             [&]<Index Vectors>() { gradient_of_width<Source, Vectors>(tile, slope, sums, add); });
 }
 
 }  // namespace thalweg::THALWEG_TARGET

@@ -18,7 +18,9 @@ THALWEG_FLATTEN void pack_rows(const Features x, const Selection rows, const T* 
     const Source* from = values + rows.ids[row] * x.row_step;
     const Source* later = values + rows.ids[row + rows.ahead] * x.row_step;
     T* to = tile.x + row * tile.stride;
-    const auto copy = [&](Index j) { store(to + j, widen<T>(from + j, kLanes<T>) - load(centre + j)); };
+    const auto copy = [&](Index j) {
+      store(to + j, widen<T>(from + j, kLanes<T>) - load(centre + j));
+    };
     Index j = 0;
     for (; j + kPerLine <= x.columns; j += kPerLine) {
       prefetch(later + j);

@@ -50,7 +50,7 @@ constinit const KernelTable kTable = {
     .single = kernels_of<float>(Losses{}, Rules{}),
     .twice = kernels_of<double>(Losses{}, Rules{}),
     .lines = {line_dot, add_multiple, sparse_dot, sparse_add_multiple, rotate_lines},
-    .sparse = {sparse_scores, sparse_scatter, sparse_moments},
+    .sparse = {sparse_scores, sparse_scatter, sparse_moments, record_scores, record_step},
     .add_and_dot = add_and_dot,
     .shuffle = shuffle};
 

@@ -9,6 +9,8 @@
 #include <system_error>
 #include <thread>
 
+#include "runtime/projection.hpp"
+
 #ifndef _WIN32
 #include <pthread.h>
 #endif
@@ -160,6 +162,14 @@ void run(int threads, const std::function<void(Member&)>& body, bool needs_every
 
 void set_interrupt_check(void (*check)()) { interrupt_check = check; }
 
+void check_interrupt() {
+  thread_local Stopwatch::time_point last;
+  const auto now = Stopwatch::now();
+  if (interrupt_check == nullptr || now < last + kCheckInterval) return;
+  last = now;
+  interrupt_check();
+}
+
 void Member::poll() {
   unpolled_ = 0;
   if (job_.failed) throw Cancelled();
@@ -192,6 +202,8 @@ void parallel_for(Index tasks, int threads, const std::function<void(Index, Memb
   };
   const int shares = static_cast<int>(
       std::clamp<Index>(std::min(threads, kMaxThreads), 1, std::max<Index>(tasks, 1)));
+  if (shares > 1 && current_projection != nullptr)
+    return current_projection->add(tasks, shares, body);
   std::array<Cursor, kMaxThreads> cursors;
   const auto work = [&](Member& member) {
     for (int turn = 0; turn < shares; ++turn) {

@@ -16,6 +16,9 @@ using Stopwatch = std::chrono::steady_clock;
 // Runs on the calling thread every few hundredths of a second of a job, and throws to stop it.
 void set_interrupt_check(void (*check)());
 
+// For a caller that runs many short jobs, none of which lasts until a check.
+void check_interrupt();
+
 struct Job;
 
 // One thread's part in a job. Index 0 is the caller.

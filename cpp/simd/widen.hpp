@@ -82,7 +82,7 @@ THALWEG_INLINE Vec<T> widen(const Source* from, Index count) {
     }
 #endif
     T lanes[kLanes<T>];
-    unrolled<kLanes<T>>([&](Index i) { lanes[i] = i < count ? static_cast<T>(from[i]) : T(0); });
+    unrolled<kLanes<T> >([&](Index i) { lanes[i] = i < count ? static_cast<T>(from[i]) : T(0); });
     return load(lanes);
 #endif
   }

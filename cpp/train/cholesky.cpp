@@ -52,7 +52,74 @@ class Factorisation {
   Index side_;
 };
 
+void solve_line(const double* factor, Index side, double* line, Index length) {
+  const LineKernels& own = kernel_table().lines;
+  for (Index i = 0; i < length; ++i) {
+    const double* diagonal = factor + i * side + i;
+    line[i] /= *diagonal;
+    own.add_multiple(line + i + 1, -line[i], diagonal + 1, length - i - 1);
+  }
+  for (Index i = length - 1; i >= 0; --i) {
+    const double* diagonal = factor + i * side + i;
+    line[i] = (line[i] - own.dot(diagonal + 1, line + i + 1, length - i - 1)) / *diagonal;
+  }
+}
+
+// `strip` has the lines as its `width` columns. Each of the two substitutions negates its result,
+// so that the product kernel can add where it should subtract.
+void solve_abreast(const double* factor, Index side, double* strip, Index width, Index length) {
+  constexpr Index kGroup = 24;
+  const Kernels<double>& own = kernels<double>();
+  for (const Index direction : {1, -1}) {
+    // Takes the unknowns [first, end) out of `rows` equations.
+    const auto eliminate = [&](Index first, Index end, Index row, Index rows) {
+      const Index along = direction > 0 ? side : 1;
+      const Index across = direction > 0 ? 1 : side;
+      own.multiply({factor + first * along + row * across, across, along, strip + first * width,
+                    width, strip + row * width, width, end - first, true},
+                   rows, width / own.lanes);
+    };
+    for (Index done = 0; done < length; done += kGroup) {
+      const Index rows = std::min(kGroup, length - done);
+      const Index top = direction > 0 ? done : length - done - rows;
+      direction > 0 ? eliminate(0, top, top, rows) : eliminate(top + rows, length, top, rows);
+      for (Index i = 0; i < rows; ++i) {
+        const Index row = direction > 0 ? top + i : top + rows - 1 - i;
+        direction > 0 ? eliminate(top, row, row, 1) : eliminate(row + 1, top + rows, row, 1);
+        const double gain = -1 / factor[row * side + row];
+        for (Index j = 0; j < width; ++j) strip[row * width + j] *= gain;
+      }
+    }
+  }
+}
+
 }  // namespace
+
+void solve_cholesky(const double* factor, Index side, double* lines, Index count, Index length,
+                    int threads) {
+  // Fewer lines would leave most of a vector idle.
+  constexpr Index kLeastAbreast = 3;
+  if (count < kLeastAbreast) {
+    for (Index k = 0; k < count; ++k) solve_line(factor, side, lines + k * length, length);
+    return;
+  }
+  const Index width =
+      count > 4 * kStrip ? kStrip : std::min(round_up(count, kCholeskyUnit), kStrip / 2);
+  const int team = length * length * width < Chunks::kLeastCycles ? 1 : threads;
+  parallel_for(divide_up(count, width), team, [&](Index task, Member& member) {
+    double* own = lines + task * width * length;
+    const Index used = std::min(width, count - task * width);
+    const Buffer<double> strip(length * width);
+    for (Index j = 0; j < length; ++j) {
+      for (Index k = 0; k < used; ++k) strip[j * width + k] = own[k * length + j];
+    }
+    solve_abreast(factor, side, strip.data(), width, length);
+    for (Index k = 0; k < used; ++k) {
+      for (Index j = 0; j < length; ++j) own[k * length + j] = strip[j * width + k];
+    }
+    member.spend(length * length * width);
+  });
+}
 
 bool factor_cholesky(double* matrix, Index side, int threads) {
   const Factorisation work(matrix, side);

@@ -12,4 +12,9 @@ inline constexpr Index kCholeskyUnit = 8;
 // with U such that UᵀU is the matrix. Returns false if it is not positive definite.
 bool factor_cholesky(double* matrix, Index side, int threads);
 
+// Solves UᵀU x = line in place, for each of `count` lines. They have `length` numbers, and count as
+// zero from there to `side`.
+void solve_cholesky(const double* factor, Index side, double* lines, Index count, Index length,
+                    int threads);
+
 }  // namespace thalweg

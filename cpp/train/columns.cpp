@@ -61,8 +61,8 @@ void ColumnStore::gather_dense(std::span<const Index> fresh, int threads) {
       const Index offset = fresh[c] * x.column_step;
       const double centre = centre_of(fresh[c]);
       for (Index i = 0; i < count; ++i) {
- to[c * pitch + first + i] = static_cast<double>(rows[i][offset]) - centre;
-}
+        to[c * pitch + first + i] = static_cast<double>(rows[i][offset]) - centre;
+      }
     }
     member.spend(count * std::ssize(fresh));
   });

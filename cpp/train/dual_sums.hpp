@@ -18,8 +18,8 @@ struct SlopeCorrection {
 void sum_correction(const Dataset& data, const Task& task, const SlopeCorrection& correction,
                     double factor, int threads, double* excess, double* product);
 
-// Adds the Hessian of the intercepts alone to an (outputs, outputs) matrix.
-void sum_intercept_curvature(const Dataset& data, const Task& task, const double* model,
-                             double factor, int threads, double* hessian);
+// Writes the gradient of the intercepts alone, and adds their Hessian to a square matrix.
+void sum_intercepts(const Dataset& data, const Task& task, const double* model, double factor,
+                    int threads, double* gradient, double* hessian);
 
 }  // namespace thalweg

@@ -37,7 +37,8 @@ struct Descent {
   template <class T>
   Step<double> advance(const RuleKernel<T>& kernel, Clock& clock, Index step, Index rows) const {
     Step<double> scalars{};
-    kernel.advance(hyper, stages == 1 ? rates[0] : rate(step, divide_up(rows, batch)), clock, scalars);
+    kernel.advance(hyper, stages == 1 ? rates[0] : rate(step, divide_up(rows, batch)), clock,
+                   scalars);
     scalars.gradient_gain = gradient_gain(rows_in(step, rows));
     return scalars;
   }

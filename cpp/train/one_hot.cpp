@@ -13,7 +13,7 @@ void for_each_row(const Dataset& data, const Chunks& chunks, Index chunk, const 
   std::vector<Entry> entries;
   const Index end = chunks.start(chunk + 1);
   for (Index position = chunks.start(chunk); position < end; ++position) {
-    const Index row = data.subset == nullptr ? position : Index{data.subset[position]};
+    const Index row = data.row_at(position);
     entries.clear();
     append_row(data.x, row, shifts, entries);
     body(row, entries);

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "core/views.hpp"
+#include "runtime/threads.hpp"
 #include "train/buffer.hpp"
 
 namespace thalweg {
@@ -17,6 +18,18 @@ inline bool fits_float(const Features& x) {
   return with_value_type(x.type, []<class Value>(Value /*tag*/) { return kFitsFloat<Value>; });
 }
 
+// Calls `body(first, end)` on parts of [0, size), where each place takes about `cost` cycles.
+template <class Body>
+void in_spans(Index size, Index cost, int threads, const Body& body) {
+  constexpr Index kSpanCycles = 1 << 15;
+  const Index span = whole_lines<float>(divide_up(kSpanCycles, cost));
+  if (size <= span) return body(0, size);
+  parallel_for(divide_up(size, span), threads, [&](Index index, Member& member) {
+    body(index * span, std::min(index * span + span, size));
+    member.spend(kSpanCycles);
+  });
+}
+
 struct Dataset {
   Features x;
   Targets y;
@@ -24,6 +37,9 @@ struct Dataset {
   Index rows = 0;
 
   [[nodiscard]] bool sparse() const { return x.starts != nullptr; }
+  [[nodiscard]] Index row_at(Index position) const {
+    return subset == nullptr ? position : Index{subset[position]};
+  }
   [[nodiscard]] Index entries_per_row() const { return x.entries / std::max<Index>(x.rows, 1) + 1; }
 };
 
@@ -61,16 +77,16 @@ class ModelShape {
 
   // Null stays null.
   template <class T>
-  [[nodiscard]] Buffer<T> import(const double* from) const {
+  [[nodiscard]] Buffer<T> import(const double* from, int threads = 1) const {
     if (from == nullptr) return {};
     Buffer<T> to(size);
-    visit([&](Index outer, Index inner) { to[inner] = static_cast<T>(from[outer]); });
+    visit(threads, [&](Index outer, Index inner) { to[inner] = static_cast<T>(from[outer]); });
     return to;
   }
 
   template <class T>
-  void write(const T* from, double* to, double factor = 1) const {
-    visit([&](Index outer, Index inner) { to[outer] = factor * from[inner]; });
+  void write(const T* from, double* to, double factor = 1, int threads = 1) const {
+    visit(threads, [&](Index outer, Index inner) { to[outer] = factor * from[inner]; });
   }
 
   template <class T>
@@ -86,14 +102,18 @@ class ModelShape {
 
  private:
   template <class Body>
-  void visit(const Body& body) const {
+  void visit(int threads, const Body& body) const {
     constexpr Index kSlab = 1024;  // keeps a transposing copy in cache
-    for (Index first = 0; first <= columns; first += kSlab) {
-      const Index end = std::min(first + kSlab, columns + 1);
-      for (Index output = 0; output < outputs; ++output) {
-        for (Index j = first; j < end; ++j) body(output * (columns + 1) + j, at(output, j));
+    const auto in_slabs = [&](Index begin, Index stop) {
+      for (Index first = begin; first < stop; first += kSlab) {
+        const Index end = std::min(first + kSlab, stop);
+        for (Index output = 0; output < outputs; ++output) {
+          for (Index j = first; j < end; ++j) body(output * (columns + 1) + j, at(output, j));
+        }
       }
-    }
+    };
+    if (threads == 1) return in_slabs(0, columns + 1);
+    in_spans(columns + 1, outputs, threads, in_slabs);
   }
 };
 

@@ -1,42 +1,17 @@
 #include "train/products.hpp"
 
-#include "train/chunks.hpp"
-#include "train/stages.hpp"
+#include "train/column_sums.hpp"
 
 namespace thalweg {
 namespace {
 
-// A pass that reads neither targets nor weights.
-template <class Stages>
-class Pass {
- public:
-  Pass(const Dataset& data, const double* centre, Index sums)
-      : data_{data.x, {}, data.subset, data.rows},
-        task_{.centre = centre},
-        row_cost_(Stages::row_cost(data_, task_)),
-        chunks_(data_, row_cost_, sums) {}
+Dataset without_targets(const Dataset& data) { return {data.x, {}, data.subset, data.rows}; }
 
-  [[nodiscard]] Index chunks() const { return chunks_.count(); }
-  [[nodiscard]] Stages stages() const { return Stages(data_, task_, data_.rows); }
-  [[nodiscard]] Stages packed() const { return Stages(data_, task_, data_.rows, Packing::kAlways); }
-
-  // Calls `body(stages, chunk, position)` on each tile.
-  template <class Make, class Body>
-  void run(int threads, const Make& make, const Body& body) const {
-    PerThread<Stages> workspaces(threads);
-    parallel_for(chunks(), threads, [&](Index chunk, Member& member) {
-      Stages& own = workspaces.get(member, make);
-      for_each_tile(own, data_, chunks_.start(chunk), chunks_.start(chunk + 1), row_cost_, member,
-                    [&](Index position) { body(own, chunk, position); });
-    });
-  }
-
- private:
-  Dataset data_;
-  Task task_;
-  Index row_cost_;
-  Chunks chunks_;
-};
+template <class Body>
+void with_double_stages(const Dataset& data, const Body& body) {
+  if (data.sparse()) return body(std::type_identity<SparseStages>{});
+  body(std::type_identity<DenseStages<double>>{});
+}
 
 // The stages read whole vectors, and an intercept after the weights.
 Buffer<double> padded(const double* values, Index columns) {
@@ -47,46 +22,41 @@ Buffer<double> padded(const double* values, Index columns) {
 
 }  // namespace
 
-void row_products(const Dataset& data, const double* centre, const double* weights, int threads,
+void row_products(const Dataset& source, const double* centre, const double* weights, int threads,
                   double* scores) {
+  const Dataset data = without_targets(source);
+  const Task task{.centre = centre};
   const Buffer<double> model = padded(weights, data.x.columns);
-  with_stages(data, false, [&]<class Stages>(std::type_identity<Stages> /*tag*/) {
-    if constexpr (std::is_same_v<typename Stages::Number, double>) {
-      const Pass<Stages> pass(data, centre, 0);
-      const auto make = [&] {
-        Stages made = pass.stages();
-        made.prepare(model.data());
-        return made;
-      };
-      pass.run(threads, make, [&](Stages& stages, Index /*chunk*/, Index position) {
-        stages.score(model.data());
-        std::copy_n(stages.tile().score, stages.tile().rows, scores + position);
-      });
-    }
+  with_double_stages(data, [&]<class Stages>(std::type_identity<Stages> /*tag*/) {
+    const auto make = [&] {
+      Stages made(data, task, data.rows);
+      made.prepare(model.data());
+      return made;
+    };
+    sum_gradient(data, {Stages::row_cost(data, task), 0, 0}, threads, make,
+                 [&](Stages& stages, Index position, double* /*totals*/) {
+                   stages.score(model.data());
+                   std::copy_n(stages.tile().score, stages.tile().rows, scores + position);
+                 });
   });
 }
 
-void column_products(const Dataset& data, const double* centre, const double* slopes, int threads,
+void column_products(const Dataset& source, const double* centre, const double* slopes, int threads,
                      double* sums) {
-  const Index columns = data.x.columns;
-  with_stages(data, false, [&]<class Stages>(std::type_identity<Stages> /*tag*/) {
-    if constexpr (std::is_same_v<typename Stages::Number, double>) {
-      const Pass<Stages> pass(data, centre, columns + 1);
-      const Index step = whole_lines<double>(columns + 1);
-      const Buffer<double> parts(pass.chunks() * step);
-      const auto make = [&] { return pass.stages(); };
-      pass.run(threads, make, [&](Stages& stages, Index chunk, Index position) {
-        const Tile<double>& tile = stages.tile();
-        std::fill(std::copy_n(slopes + position, tile.rows, tile.slope), tile.slope + tile.pitch,
-                  0.0);
-        stages.gradient(parts.data() + chunk * step, true);
-      });
-      for (Index chunk = 1; chunk < pass.chunks(); ++chunk) {
-        kernels<double>().add(parts.data(), parts.data(), parts.data() + chunk * step, step);
-      }
-      make().finish(parts.data());
-      std::copy_n(parts.data(), columns, sums);
-    }
+  const Dataset data = without_targets(source);
+  const Task task{.centre = centre};
+  with_double_stages(data, [&]<class Stages>(std::type_identity<Stages> /*tag*/) {
+    const auto make = [&] { return Stages(data, task, data.rows); };
+    const PassSize size{Stages::row_cost(data, task), Stages::shape_of(data, task).size, 0};
+    auto found = sum_gradient(data, size, threads, make,
+                              [&](Stages& stages, Index position, double* /*totals*/) {
+                                const Tile<double>& tile = stages.tile();
+                                double* end = std::copy_n(slopes + position, tile.rows, tile.slope);
+                                std::fill(end, tile.slope + tile.pitch, 0.0);
+                              });
+    const Buffer<double> total = add_chunks(found.by_column, size.sums, threads);
+    if (data.sparse()) make().finish(total.data());
+    std::copy_n(total.data(), data.x.columns, sums);
   });
 }
 
@@ -94,15 +64,15 @@ void row_squares(const Dataset& data, const double* centre, const double* scale,
                  double* squares) {
   using Stages = DenseStages<double>;
   const Buffer<double> model = padded(scale, data.x.columns);
-  const Pass<Stages> pass(data, centre, 0);
-  const auto make = [&] { return pass.packed(); };
-  pass.run(threads, make, [&](Stages& stages, Index /*chunk*/, Index position) {
+  const auto square = [&](Stages& stages, Index position) {
     const Tile<double>& tile = stages.tile();
     double* x = tile.x;
     for (Index i = 0, size = tile.rows * tile.stride; i < size; ++i) x[i] *= x[i];
     stages.score(model.data());
     std::copy_n(tile.score, tile.rows, squares + position);
-  });
+  };
+  for_all_rows<Stages>(without_targets(data), Task{.centre = centre}, threads, square,
+                       Packing::kAlways);
 }
 
 }  // namespace thalweg

@@ -31,7 +31,8 @@ class RelayEpoch {
 
   [[nodiscard]] static bool suits(const Dataset& data, const Descent& descent) {
     const Index bytes = Stages::row_bytes(data);
-    return descent.batch <= kMostBatchRows && descent.batch * bytes <= kMostBatchBytes && data.rows * bytes >= kLeastBytes;
+    return descent.batch <= kMostBatchRows && descent.batch * bytes <= kMostBatchBytes &&
+           data.rows * bytes >= kLeastBytes;
   }
 
   void run(int threads) {

@@ -25,8 +25,7 @@ template <class Body>
 Index for_sampled_rows(const Dataset& data, Index most, const Body& body) {
   const Index count = std::min(most, data.rows);
   for (Index i = 0; i < count; ++i) {
-    const Index position = i * data.rows / count;
-    body(data.subset == nullptr ? position : Index{data.subset[position]});
+    body(data.row_at(i * data.rows / count));
   }
   return count;
 }

@@ -24,6 +24,12 @@ class TileStages {
   [[nodiscard]] Index capacity() const { return capacity_; }
   void add_loss(double* sums) const { loss_(tile_, task_.parameters, sums); }
 
+  // Two lines for each output, for the caller's own use.
+  [[nodiscard]] T* spare_lines() {
+    if (spare_.data() == nullptr) spare_ = Buffer<T>(2 * tile_.outputs * tile_.pitch);
+    return spare_.data();
+  }
+
  protected:
   TileStages(const Dataset& data, const Task& task, Index capacity, Index stride)
       : data_(data), task_(task), capacity_(capacity) {
@@ -41,6 +47,7 @@ class TileStages {
              .stride = stride,
              .pitch = pitch,
              .labelled = data.y.type == TargetType::kLabel8 || data.y.type == TargetType::kLabel32,
+             .has_intercept = true,
              .list = nullptr,
              .x = stride > 0 ? carve(x_rows * stride) : nullptr,
              .scratch = carve(scratch),
@@ -64,6 +71,7 @@ class TileStages {
                                                : kernels_.losses[task_.loss].on_tile;
   Index capacity_;
   Buffer<T> memory_;
+  Buffer<T> spare_;
   Tile<T> tile_{};
 };
 
@@ -71,7 +79,7 @@ enum class Packing : std::uint8_t {
   kIfFaster,
   kAlways,
   kAhead,  // long before their use, so no prefetching limits the tile's size
-  kDeep,  // many rows for a matrix product, even if they leave the first cache
+  kDeep,   // many rows for a matrix product, even if they leave the first cache
 };
 
 template <class T>
@@ -99,16 +107,18 @@ class DenseStages : public TileStages<T> {
         step_(shape_of(data, task).output_step),
         centre_(2 * step_),
         list_(1) {
-    if (task.centre != nullptr) std::copy_n(task.centre, data.x.columns, centre_.data());
-    Tile<T>& tile = this->tile_;
-    RowList<T>& list = *(tile.list = list_.data());
-    const bool packed = tile.x != nullptr;
-    list.centre = centre_.data() + (packed ? step_ : 0);  // packed rows are centred already
-    list.single_sweep = !task.with_gradient;
-    list.is_double = packed ? std::is_same_v<T, double> : data.x.is_double();
-    for (Index row = 0; packed && row < round_up(this->capacity_, 4); ++row) {
-      list.now[row] = list.later[row] = tile.x + row * tile.stride;
-    }
+    set_up(0);
+  }
+
+  // For `part`, which has the columns of `whole` from `first` on. Its tiles have the same rows.
+  DenseStages(const Dataset& part, const DenseStages& whole, Index first)
+      : TileStages<T>(part, whole.task_, whole.capacity_,
+                      whole.tile_.x != nullptr ? stride_of(part) : 0),
+        step_(whole.step_),
+        centre_(2 * whole_lines<T>(part.x.columns + 1)),
+        list_(1) {
+    this->tile_.has_intercept = first + part.x.columns == whole.tile_.columns;
+    set_up(first);
   }
 
   // How many rows ahead to prefetch.
@@ -134,6 +144,21 @@ class DenseStages : public TileStages<T> {
   void finish(T* /*gradient*/) const {}
 
  private:
+  void set_up(Index first_column) {
+    Tile<T>& tile = this->tile_;
+    const double* centre = this->task_.centre;
+    if (centre != nullptr) std::copy_n(centre + first_column, tile.columns, centre_.data());
+    RowList<T>& list = *(tile.list = list_.data());
+    const bool packed = tile.x != nullptr;
+    // Packed rows are centred already, so they get the zeros that follow the centre.
+    list.centre = centre_.data() + (packed ? whole_lines<T>(tile.columns + 1) : 0);
+    list.single_sweep = !this->task_.with_gradient;
+    list.is_double = packed ? std::is_same_v<T, double> : this->data_.x.is_double();
+    for (Index row = 0; packed && row < round_up(this->capacity_, 4); ++row) {
+      list.now[row] = list.later[row] = tile.x + row * tile.stride;
+    }
+  }
+
   static bool packs(const Dataset& data, const Task& task, Packing packing) {
     return packing != Packing::kIfFaster || data.sparse() || data.x.column_step != 1 ||
            !data.x.is_floating() || task.outputs > 3;
@@ -173,6 +198,12 @@ class SparseStages : public TileStages<double> {
 
   SparseStages(const Dataset& data, const Task& task, Index most)
       : TileStages(data, task, std::min(most, kTileRows), 0), intercepts_(task.outputs) {}
+
+  // For `part`, which has some of the entries of `whole`.
+  SparseStages(const Dataset& part, const SparseStages& whole, bool has_intercept)
+      : SparseStages(part, whole.task_, whole.capacity_) {
+    tile_.has_intercept = has_intercept;
+  }
 
   static constexpr Index kTileRows = 32;
   static Index ahead() { return 16; }
@@ -222,14 +253,14 @@ class SparseStages : public TileStages<double> {
     double* intercepts = sums + tile_.columns * tile_.outputs;
     if (!add) std::fill(sums, intercepts + tile_.outputs, 0.0);
     scatter(sums);
-    for (Index k = 0; k < tile_.outputs; ++k) {
+    for (Index k = 0; tile_.has_intercept && k < tile_.outputs; ++k) {
       const double* line = tile_.slope + k * tile_.pitch;
       intercepts[k] += std::accumulate(line, line + tile_.rows, 0.0);
     }
   }
 
   void scatter(double* sums) const { sparse_.scatter(data_.x, rows_, tile_, sums); }
-  void moments(double* pairs) const { sparse_.moments(data_.x, rows_, tile_.weight, pairs); }
+  void moments(double* pairs) const { sparse_.moments(data_.x, rows_, tile_.slope, pairs); }
 
   void finish(double* gradient) const {
     for (Index k = 0; k < tile_.outputs; ++k) {

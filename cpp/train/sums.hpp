@@ -19,17 +19,12 @@ struct Sums {
   double* loss;      // (outputs)
   double* gradient;  // (outputs, columns + 1), or null
   double* hessian;   // (blocks, columns + 1, columns + 1), or null
+  // With a Hessian: `gradient` sums the rows times their curvature, in place of their slope.
+  bool of_curvature = false;
 };
 
 // The results must start as zeros.
 void sum_rows(const Dataset& data, const Task& task, const double* model, Curvature curvature,
               bool single, int threads, const Sums& sums);
-
-// Fills three lines of `columns` numbers: the weighted mean and variance, and the furthest distance
-// from the first row.
-void measure_columns(const Dataset& source, int threads, double* lines);
-
-// Fills two lines: the weighted sums and sums of squares of the stored entries.
-void measure_entries(const Dataset& source, int threads, double* lines);
 
 }  // namespace thalweg

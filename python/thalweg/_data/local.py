@@ -20,7 +20,7 @@ from .rows import Curvature, Means, RowLoss
 _RUN, _CACHED_SAMPLE, _LEAST_RUN_SAMPLE = 16, 4096, 256
 # Multiples of the golden ratio have no period.
 _GOLDEN = 0.6180339887
-# A variance below this share of the mean square has lost four digits, and is measured again.
+# A variance below this share of the squared mean has lost four digits, and is measured again.
 _CANCELLED = 1e-4
 # Rows narrower than a vector are measured this many abreast, if there are enough to repay that.
 _ABREAST, _LEAST_ABREAST_ROWS = 16, 30_000
@@ -153,14 +153,10 @@ class LocalRows:
         """The mean, variance and reach of the columns, as one array."""
         if not self.sparse:
             return self._dense_lines(self.X, self.native)
-        lines = self.native.entry_sums(self.threads)
-        mean, variance, reach = lines
-        square = variance / (self.weight / self._unit)
-        mean /= self.weight / self._unit
-        np.subtract(square, mean * mean, out=variance)
-        np.sqrt(square, out=reach)
+        lines = self.native.entry_moments(self.threads)
+        mean, variance, _ = lines
         # Sums of squares lose a small spread around a large mean, and underflow for tiny values.
-        doubtful = np.flatnonzero((variance <= _CANCELLED * square) & (mean != 0))
+        doubtful = np.flatnonzero((variance <= _CANCELLED * mean * mean) & (mean != 0))
         if len(doubtful):
             part = _core.Dataset(core_source(self.X[:, doubtful]), None, self.threads)
             lines[:, doubtful] = self._selected(part).moments(self.threads)
@@ -216,6 +212,14 @@ class LocalRows:
     def means(self, loss: RowLoss, model: Array, gradient: bool, curvature: Curvature) -> Means:
         return Means(*self.sums(loss, model, gradient, curvature, self.weight))
 
+    def curvature_sums(self, loss: RowLoss, model: Array) -> tuple[Array, Array]:
+        """The rows times each output's curvature, and the Hessian of the outputs' mean curvature."""
+        with_ones = loss._replace(fits_intercept=True)
+        _, sums, blocks = _core.sums(
+            self.native, with_ones, model, True, Curvature.SHARED, self._unit, self.threads, True
+        )
+        return sums, blocks[0]
+
     def correction_sums(
         self, loss: RowLoss, model: Array, anchor: Array | None, step: Array
     ) -> tuple[Array, Array]:
@@ -224,8 +228,9 @@ class LocalRows:
             self.native, loss, model, anchor, step, self._unit, self.threads
         )
 
-    def intercept_curvature(self, loss: RowLoss, model: Array) -> Array:
-        return _core.intercept_curvature(self.native, loss, model, self._unit, self.threads)
+    def intercept_sums(self, loss: RowLoss, model: Array) -> tuple[Array, Array]:
+        """The gradient and the Hessian of the intercepts alone."""
+        return _core.intercept_sums(self.native, loss, model, self._unit, self.threads)
 
     def _blocks(self, loss: RowLoss) -> Blocks:
         for block in row_blocks(self.count, self.columns):

@@ -1,7 +1,7 @@
 """Solving with positive definite matrices."""
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
 from .. import _core
 from .._base.types import Array
@@ -23,12 +23,10 @@ def cholesky(matrix: Array, threads: int) -> Array | None:
 
 
 def solve_lines(factor: Array, lines: Array) -> Array:
-    """Solve for each row of `lines`, one at a time, which keeps BLAS's threads asleep."""
-    padded = np.zeros((len(lines), len(factor)))
-    padded[:, : lines.shape[1]] = lines
-    for line in padded:
-        line[:] = blas.dtrsv(factor, blas.dtrsv(factor, line, lower=1), lower=1, trans=1)
-    return padded[:, : lines.shape[1]]
+    """Solve for each row of `lines`, by a lower factor in Fortran order."""
+    solved = np.array(lines, np.float64, order="C")
+    _core.cholesky_solve(factor.T, solved, 1)
+    return solved
 
 
 def least_eigenvalue(factor: Array) -> float:
@@ -64,8 +62,9 @@ class Factored:
 
     def solve(self, vectors: Array) -> Array:
         count, side = self.scale.shape
-        scaled = (vectors.reshape(-1, side) * self.scale).reshape(count, -1, side)
+        scaled: Array = np.multiply(vectors.reshape(-1, side), self.scale, order="C")
+        scaled = scaled.reshape(count, -1, side)
         for factor, lines in zip(self._factors, scaled, strict=True):
-            lines[:] = solve_lines(factor, lines)
-        solution: Array = (scaled * self.scale[:, None]).reshape(vectors.shape)
-        return solution
+            _core.cholesky_solve(factor.T, lines, self.threads)
+        scaled *= self.scale[:, None]
+        return scaled.reshape(vectors.shape)

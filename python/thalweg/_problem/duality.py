@@ -175,8 +175,8 @@ def settled_intercept_gap(objective: Objective, point: Point) -> Array | None:
 
 def _intercept_gap_on(objective: Objective, point: Point, rows: Rows) -> Array:
     loss = dual_loss(objective)
-    work = functools.partial(LocalRows.intercept_curvature, loss=loss, model=point.model)
-    hessian = rows.reduce(work, add) / rows.weight
+    work = functools.partial(LocalRows.intercept_sums, loss=loss, model=point.model)
+    hessian = rows.reduce(work, add)[1] / rows.weight
     scale = np.sqrt(reciprocal(hessian.diagonal()))
     inverse = np.diag(scale**2)
     if objective.loss.coupled:

@@ -22,6 +22,7 @@ from .newton.solver import TOL, solve_newton, solve_quasi_newton
 from .options import DEFAULT_PATIENCE, Options
 from .piecewise.interior import FEW_CELLS
 from .piecewise.solver import solve_piecewise
+from .stochastic import local_sgd
 from .wild_targets import solve_with_clipped_targets
 from .working_set.solver import solve_working_set
 
@@ -99,8 +100,10 @@ def choose(problem: Problem, options: Options, rows: Rows | None) -> tuple[Solve
     if solver.needs_random_access and not (rows is not None and rows.random_access):
         raise ValueError(_without_random_access(problem, asked))
     if solver.minibatch:
-        automatic = asked in ("auto", "minibatch")
-        return solver, options._replace(solver=FIT_RULE) if automatic else options
+        if asked in ("auto", "minibatch"):
+            local = rows is not None and local_sgd.suits(problem, options, rows)
+            options = options._replace(solver=local_sgd.NAME if local else FIT_RULE)
+        return solver, options
     _refuse_minibatch_settings(options, f"solver={asked!r} uses all rows at once")
     if not solver.iterates and options.patience != DEFAULT_PATIENCE:
         raise ValueError(

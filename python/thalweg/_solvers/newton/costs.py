@@ -22,11 +22,13 @@ _FLOAT32_GRAM_ENTRY, _GRAM_PADDING = 0.003, 16
 # The core has these too, and sums the pairs of a sparse row's entries where that is faster.
 _SPARSE_GRAM_ENTRY, _SPARSE_GRAM_PADDING = 0.2, 6
 _FACTOR_CALL, _FACTOR_SQUARE, _FACTOR_CUBE = 4e4, 10, 0.004
-_SOLVE_ENTRY = 0.25
+_SOLVE_ENTRY, _SOLVED_ABREAST = 0.25, 8
 
 # A step cuts the error by about the sampled rows for each column over this, by no more than the
 # second number, and by no more than the third if the Hessian is of a rougher kind than the loss's.
 _ROWS_PER_FACTOR, _BEST_CONTRACTION, _ROUGH_CONTRACTION = 1.5, 1000, 4
+# A shared Hessian needs this many rows to find each output's mean.
+_ROWS_PER_OUTPUT = 200
 # The usual ratio of the first error to the last.
 _REDUCTION = 1e6
 # A sample has between 4 and 32,768 rows for each column, and saves at least a third of the rows.
@@ -103,17 +105,23 @@ class Costs:
 
     def solve_passes(self, kind: Curvature) -> float:
         """What each step pays to solve with the factors. On wide sparse data it is many passes."""
-        entries = math.prod(self._objective.shape) * self.side(kind)
+        outputs, side = self._objective.shape
+        # Outputs that share a factor are solved a vector at a time.
+        lines = -(-outputs // _SOLVED_ABREAST) if kind == Curvature.SHARED else outputs
+        entries = lines * side * self.side(kind)
         return 1e-9 * _SOLVE_ENTRY * entries / self.one_pass
 
     def best_sample(self, kind: Curvature, least: float) -> SampleCost:
         """The number of rows, from `least` up, whose Hessian ends the fit soonest."""
         rows, side = self._objective.rows, self._objective.shape[1]
         sizes = [rows.count]
+        if kind == Curvature.SHARED != exact_curvature(self._objective):
+            least = max(least, _ROWS_PER_OUTPUT * self._objective.shape[0])
         if rows.random_access:
             most = rows.count / _LEAST_SAVING
             sizes += [side << k for k in _SAMPLE_SHIFTS if least <= side << k < most]
-        best = _BEST_CONTRACTION if kind == exact_curvature(self._objective) else _ROUGH_CONTRACTION
+        exact = kind == exact_curvature(self._objective)
+        best = _BEST_CONTRACTION if exact else _ROUGH_CONTRACTION
         step_passes = 1 + self.solve_passes(kind)
         choices = []
         for size in sizes:

@@ -12,6 +12,7 @@ from .active_set import refined_minimum
 from .costs import Costs, exact_curvature
 from .diagonal import Diagonal
 from .hessian import Hessian, Solve
+from .shared import SharedHessian
 
 # L-BFGS pairs. Past that many weights they leave the cache, and fewer are faster.
 _PAIRS, _FEW_PAIRS, _MANY_WEIGHTS = 20, 8, 50_000
@@ -22,10 +23,11 @@ _CHEAP_PASSES = 2
 # Otherwise one is computed once the steps since the last have cost this share of it, and no sooner
 # than these many steps, which show the rate of progress.
 _SPENT_SHARE, _FIRST_WAIT, _LATER_WAIT = 0.25, 3, 2
-# A rougher kind is recomputed on all rows only after these steps, and this multiple of its cost.
-_ROUGH_WAIT, _ROUGH_SPENT = 10, 4
-# A rougher kind seldom cuts the steps by more than this factor, so it may not cost more in each.
-_ROUGH_SAVING = 3
+# A shared Hessian on the same rows is recomputed after this multiple of its cost, and of the steps
+# that came before the last one.
+_SHARED_SPENT, _SHARED_GROWTH = 2, 1.5
+# It seldom cuts the steps by more than this factor, so it may not cost more in each.
+_SHARED_SAVING = 3
 # A new sample must be this much larger than the last.
 _SAMPLE_GROWTH = 1.5
 # A fit under an L1 penalty that needs more steps than this may be held up by rounding.
@@ -33,12 +35,12 @@ _UNREFINED_STEPS = 12
 
 
 class CurvatureModel:
-    """The columns' variances or a factored Hessian, with L-BFGS corrections on top."""
+    """The columns' variances, a shared Hessian or an exact one, with L-BFGS corrections on top."""
 
     def __init__(self, objective: Objective) -> None:
         self.exact_kind = exact_curvature(objective)
-        self.kind = Curvature.NONE
         self.hessian: Hessian | None = None
+        self.shared: SharedHessian | None = None
         # Steps since the last change of model, and since the last Hessian of the exact kind.
         self.age = self._exact_age = 0
         self.memory = Memory(
@@ -50,7 +52,7 @@ class CurvatureModel:
 
     @property
     def is_exact_kind(self) -> bool:
-        return self.kind == self.exact_kind
+        return self.hessian is not None
 
     @property
     def sample_size(self) -> int:
@@ -61,7 +63,7 @@ class CurvatureModel:
     ) -> tuple[Array, float]:
         """The step to try, and its predicted decrease. `typical` is an average row's curvature."""
         penalty, model, hessian = objective.penalty, point.model, self.hessian
-        if hessian is not None and penalty.l1 is not None and self.is_exact_kind:
+        if hessian is not None and penalty.l1 is not None:
             target = lasso_step(hessian.factored, model, point.gradient, penalty.l1)
             self._l1_steps += 1
             self.refines |= self._l1_steps > _UNREFINED_STEPS
@@ -71,9 +73,9 @@ class CurvatureModel:
             change = objective.dot(point.gradient, move)
             return move, -0.5 * (change + penalty.l1_change(model, move, objective.threads))
         if hessian is None:
-            solve: Solve = self._diagonal_for(objective, typical()).solve
+            solve: Solve = (self.shared or self._diagonal_for(objective, typical())).solve
         else:
-            solve = (self.is_exact_kind and hessian.accurate_solve) or hessian.factored.solve
+            solve = hessian.accurate_solve or hessian.factored.solve
         rescale = not (self.is_exact_kind and objective.loss.exact_curvature)
         move = objective.without_shift(self.memory.descent(slope, solve, rescale))
         penalty.leave_zero_downhill(model, slope, move)
@@ -90,32 +92,36 @@ class CurvatureModel:
         self, objective: Objective, costs: Costs, steps_left: Callable[[], float]
     ) -> tuple[Curvature, int] | None:
         """The kind and the rows of a Hessian that would end the fit sooner, if there is one."""
-        # From the exact kind down, but never back to a rougher one.
-        kinds = [k for k in reversed(Curvature) if max(self.kind, 1) <= k <= self.exact_kind]
-        if objective.shape[0] == 1 or not objective.penalty.smooth:
-            kinds = kinds[:1]
-        for kind in kinds:
-            if kind != self.exact_kind and costs.solve_passes(kind) > _ROUGH_SAVING:
-                continue
-            least = _SAMPLE_GROWTH * self.sample_size * (kind == self.kind)
-            size, passes, steps = costs.best_sample(kind, least)
-            if passes <= _CHEAP_PASSES and not self.kind and kind == self.exact_kind:
-                worth = True
-            elif kind == self.kind != self.exact_kind and self.sample_size == objective.rows.count:
-                worth = self.age >= max(_ROUGH_WAIT, _ROUGH_SPENT * passes)
-            else:
-                wait = max(_LATER_WAIT if self.kind else _FIRST_WAIT, _SPENT_SHARE * passes)
-                age = self._exact_age if kind == self.exact_kind else self.age
-                worth = age >= wait and self.age >= _LATER_WAIT and steps_left() > passes + steps
-            if worth and costs.affordable(kind):
-                return kind, size
+        kind, first = self.exact_kind, self.hessian is None and self.shared is None
+        size, passes, steps = costs.best_sample(kind, _SAMPLE_GROWTH * self.sample_size)
+        wait = max(_FIRST_WAIT if first else _LATER_WAIT, _SPENT_SHARE * passes)
+        due = self._exact_age >= wait and self.age >= _LATER_WAIT
+        worth = (first and passes <= _CHEAP_PASSES) or (due and steps_left() > passes + steps)
+        if worth and costs.affordable(kind):
+            return kind, size
+        several = objective.shape[0] > 1 and objective.penalty.smooth
+        kind = Curvature.SHARED
+        if self.hessian is not None or kind == self.exact_kind or not several:
+            return None
+        if costs.solve_passes(kind) > _SHARED_SAVING:
+            return None
+        size, passes, _ = costs.best_sample(kind, self.shared.size if self.shared else 0)
+        if self.shared is None:
+            worth = passes <= _CHEAP_PASSES or self.age >= max(_FIRST_WAIT, _SPENT_SHARE * passes)
+        else:
+            before = self._exact_age - self.age
+            worth = self.age >= max(_FIRST_WAIT, _SHARED_SPENT * passes, _SHARED_GROWTH * before)
+        if worth and (self.age < _LATER_WAIT or steps_left() > _SHARED_SPENT * passes):
+            return (kind, size) if costs.affordable(kind) else None
         return None
 
     def use(self, hessian: Hessian) -> None:
-        self.hessian, self.kind, self.age = hessian, hessian.kind, 0
-        if self.is_exact_kind:
-            self._exact_age = 0
+        self.hessian, self.shared, self.age, self._exact_age = hessian, None, 0, 0
         self.memory.clear()
+
+    def use_shared(self, shared: SharedHessian) -> None:
+        """The corrections stay, as they hold what this model lacks."""
+        self.shared, self.age = shared, 0
 
     def stepped(self, old: Point, new: Point) -> None:
         self.memory.remember(new.model - old.model, new.gradient - old.gradient)

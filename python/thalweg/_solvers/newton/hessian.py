@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..._base.types import EPSILON, Array
-from ..._data.rows import Curvature, RowLoss
+from ..._data.rows import Curvature, RowLoss, Rows
 from ..._linalg.cholesky import Factored
 from ..._linalg.deflation import Deflated
 from ..._linalg.vectors import diagonals, reciprocal
@@ -23,6 +23,22 @@ _MOST_WEAK_DIRECTIONS = 500
 _SLOPE_SIZE = 4.0
 
 Solve = Callable[[Array], Array]
+
+
+def jitter_of(loss: RowLoss) -> float:
+    return _SINGLE_JITTER if loss.single else _DOUBLE_JITTER
+
+
+def least_resolved(loss: RowLoss) -> float:
+    return _SINGLE_RESOLVED if loss.single else _DOUBLE_RESOLVED
+
+
+def missed_squares(objective: Objective, sample: Rows) -> Array:
+    """What a sample lacks of each column's mean square, where it has missed most of it."""
+    centre, spread = objective.coordinates.centre, objective.spread()
+    _, mean, variance, _ = sample.moments()
+    seen = np.append(variance + (mean if centre is None else mean - centre) ** 2, 1)
+    return np.where(2 * seen < spread, spread - seen, 0)
 
 
 class Hessian:
@@ -53,8 +69,7 @@ class Hessian:
         self.factored = self._factor(matrices)
 
     def _factor(self, matrices: Array) -> Factored:
-        jitter = _SINGLE_JITTER if self.loss.single else _DOUBLE_JITTER
-        return Factored(matrices, jitter, self.objective.threads)
+        return Factored(matrices, jitter_of(self.loss), self.objective.threads)
 
     def unpadded(self) -> "Hessian":
         """The sample's own Hessian, which is what a duality gap needs."""
@@ -68,10 +83,7 @@ class Hessian:
 
     def _pad(self, matrices: Array, typical: Array) -> Array | None:
         """Returns the matrices as they were, if they change."""
-        centre, spread = self.objective.coordinates.centre, self.objective.spread()
-        _, mean, variance, _ = self.rows.moments()
-        seen = np.append(variance + (mean if centre is None else mean - centre) ** 2, 1)
-        missed = typical * np.where(2 * seen < spread, spread - seen, 0)
+        missed = typical * missed_squares(self.objective, self.rows)
         if not missed.any():
             return None
         unpadded = matrices.copy()
@@ -88,7 +100,7 @@ class Hessian:
         return self._resolves(self.least_eigenvalue)
 
     def _resolves(self, eigenvalue: float) -> bool:
-        least = _SINGLE_RESOLVED if self.loss.single else _DOUBLE_RESOLVED
+        least = least_resolved(self.loss)
         if not (eigenvalue > least and self.objective.may_fit_rounding):
             return eigenvalue > least
         return eigenvalue > float(np.sum(self._noise**2))
@@ -210,12 +222,16 @@ def assemble(objective: Objective, curvature: Curvature, blocks: Array) -> Array
     outputs, side = objective.shape
     l2 = objective.penalty.l2
     if curvature == Curvature.PAIRS:
-        whole = np.zeros((outputs, side, outputs, side))
-        first, second = np.tril_indices(outputs, -1)
-        whole[first, :, second] = whole[second, :, first] = -blocks
-        # Adding one vector to every class changes nothing, so each row of blocks sums to zero.
+        whole, own = np.empty((outputs, side, outputs, side)), np.zeros((outputs, side, side))
+        for k in range(1, outputs):
+            pairs = blocks[k * (k - 1) // 2 :][:k]
+            # Adding one vector to every class changes nothing, so each row of blocks sums to zero.
+            own[:k] += pairs
+            own[k] += pairs.sum(axis=0)
+            np.negative(pairs, out=whole[:k, :, k])
+            np.negative(pairs, out=whole[k, :, :k].swapaxes(0, 1))
         classes = np.arange(outputs)
-        whole[classes, :, classes] = -whole.sum(axis=2)
+        whole[classes, :, classes] = own
         blocks, l2 = whole.reshape(1, outputs * side, -1), l2.reshape(1, -1)
         # The gradient is zero along those directions, unless an L1 term acts on them. Curvature
         # there only makes the matrix solvable.
@@ -223,8 +239,14 @@ def assemble(objective: Objective, curvature: Curvature, blocks: Array) -> Array
         least = diagonals(blocks).reshape(outputs, side).min(axis=0)[columns]
         whole[:, columns, :, columns] += (least / outputs)[:, None, None]
     diagonals(blocks)[...] += l2[: len(blocks)]
+    clear_fixed(objective, blocks)
+    return blocks
+
+
+def clear_fixed(objective: Objective, blocks: Array) -> None:
+    """Zero the lines and columns of the weights that stay at zero."""
+    side = objective.shape[1]
     fixed = objective.frozen.tolist() + [side - 1] * (not objective.problem.fits_intercept)
     if fixed:
         entries = (np.arange(0, blocks.shape[1], side)[:, None] + fixed).ravel()
         blocks[:, entries], blocks[:, :, entries] = 0, 0
-    return blocks

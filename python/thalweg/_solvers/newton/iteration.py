@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._base.types import Array
 from ..._data.rows import Curvature
-from ..._problem.certificate import Certificate, least_gap_unit
+from ..._problem.certificate import Certificate, least_gap_unit, pooled
 from ..._problem.objective import Objective, Point
 from ..monitor import Monitor
 from ..options import DEFAULT_PATIENCE
@@ -22,12 +22,16 @@ from .hessian import Hessian
 from .line_search import extended, line_search
 from .progress import Progress
 from .proof import gap_by_hessian, gap_by_penalty
+from .shared import SharedHessian
 
 # Seconds. A Hessian, or a pass, this cheap costs no more than the Python around a step.
 _FREE_HESSIAN, _FREE_PASS = 3e-4, 2e-4
 # The smallest gap that float64 can show.
 LEAST_TOL = 1e-14
 _TINY = 1e-100
+# Where float32's rounding alone takes the gap past its aim, one more step is cheaper than a pass in
+# float64, unless the aim is below this share of the gap.
+_ROUNDED_SHARE = 0.7
 # A typical move of a score, as a share of the loss's range, whose far tail is still within it.
 _SAFE_MOVE = 0.15
 # A classifier's mean curvature falls with its loss, but is never taken as less than this share.
@@ -70,7 +74,7 @@ class Newton:
     def name(self) -> str:
         if self.always_exact and self._starts_exact:
             return "newton"
-        return "lbfgs" if self.curvature.hessian is None else "newton-lbfgs"
+        return "newton-lbfgs" if self.curvature.hessian or self.curvature.shared else "lbfgs"
 
     @property
     def _fused(self) -> Curvature:
@@ -207,7 +211,7 @@ class Newton:
         objective, point = self.objective, self.point
         if not self._provable():
             return False
-        hessian = self.curvature.hessian if self.curvature.is_exact_kind else None
+        hessian = self.curvature.hessian
         # The outputs' gaps may each be as large as that.
         limit = wanted * (1 if objective.loss.classifies else len(point.parts))
         if hessian is None or not objective.loss.exact_curvature:
@@ -223,7 +227,11 @@ class Newton:
                 self._on_tail = True
                 return self._accept(gap)
         self.curvature.refines |= hessian is not None
-        if objective.single and bare.sum() <= self._allowed():
+        allowed = self._allowed()
+        if (
+            objective.single
+            and bare.sum() <= allowed < _ROUNDED_SHARE * pooled(objective, gap).max()
+        ):
             self._use_double()
             return self._proves(wanted)
         if bare.sum() < math.inf or self.costs.affordable(self.curvature.exact_kind):
@@ -249,7 +257,7 @@ class Newton:
     def _recover(self) -> bool:
         """After a failed line search, try something more careful, if anything is left."""
         curvature, hessian = self.curvature, self.curvature.hessian
-        exact = curvature.is_exact_kind and hessian and hessian.complete
+        exact = hessian and hessian.complete
         if self.objective.single:
             self._use_double()
         elif not (exact and hessian and hessian.point is self.point) and (
@@ -290,6 +298,12 @@ class Newton:
 
     def _factor(self, kind: Curvature, size: int) -> None:
         objective, count = self.objective, self.objective.rows.count
+        if kind != self.curvature.exact_kind:
+            self.curvature.use_shared(shared := SharedHessian(objective, self.point, size))
+            if objective.single and not shared.resolved:
+                self._use_double()
+                self._factor(kind, size)
+            return
         hessian = Hessian(
             objective,
             self.point,
@@ -298,10 +312,9 @@ class Newton:
             typical=self._typical_curvature() if size < count else None,
         )
         self.curvature.use(hessian)
-        if self.curvature.is_exact_kind:
-            self._looseness = _MARGIN * count / min(size, count)
+        self._looseness = _MARGIN * count / min(size, count)
         if objective.single and not hessian.resolved:
             self._use_double()
             self._factor(kind, size)
-        elif self.curvature.is_exact_kind and not hessian.complete and not hessian.resolved:
+        elif not hessian.complete and not hessian.resolved:
             self._factor(kind, count)

@@ -81,10 +81,12 @@ def _gap_without_pass(objective: Objective, point: Point, hessian: Hessian) -> A
 
 def _error_of_sums(objective: Objective, point: Point, flexibility: Array) -> Array:
     """What a gradient summed in float32 may hide. `flexibility` bounds the inverse Hessian."""
-    loss = np.full(len(point.parts), point.value) if objective.loss.coupled else point.parts
+    exposure = _SINGLE_EPSILON**2 * (flexibility @ objective.spread())
+    if objective.loss.coupled:
+        # The squares of all the classes' slopes add up to less than the loss.
+        return np.full(len(point.parts), point.value * exposure.max() / len(point.parts))
     # A slope's square is at most twice the curvature times the loss.
-    squares = objective.curvature[:, 0] * loss
-    error: Array = _SINGLE_EPSILON**2 * squares * (flexibility @ objective.spread())
+    error: Array = exposure * objective.curvature[:, 0] * point.parts
     return error
 
 

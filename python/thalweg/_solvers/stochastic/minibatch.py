@@ -14,6 +14,7 @@ from ..._problem.coordinates import measured_coordinates
 from ..._problem.objective import Objective, Point
 from ..monitor import Monitor
 from ..options import DEFAULT_PATIENCE, Options
+from . import local_sgd
 from .descent import Descent, automatic_batch
 from .exact_zeros import with_exact_zeros
 from .schedule import diverged, schedule_of
@@ -73,13 +74,18 @@ class MinibatchFit:
         gradient_size = math.sqrt(max(each, LEAST_START_VALUE) * objective.curvature.max())
         if not math.isfinite(gradient_size):
             self._refuse_data()
-        self.descent = Descent(self.objective, options, batch, gradient_size, options.draw_seed())
-        if self.descent.automatic:
-            self.descent.rate = (
-                first_guess(self.descent, each) if blind else piloted_rate(self.descent, rows, each)
-            )
-        elif not callable(self.descent.optimizer.lr):
-            self.descent.rate = self.descent.optimizer.lr
+        self.descent: Descent | local_sgd.LocalSgd
+        if options.solver == local_sgd.NAME:
+            self.descent = local_sgd.LocalSgd(self.objective, options, self.rough_baseline)
+        else:
+            descent = Descent(self.objective, options, batch, gradient_size, options.draw_seed())
+            if descent.automatic:
+                descent.rate = (
+                    first_guess(descent, each) if blind else piloted_rate(descent, rows, each)
+                )
+            elif not callable(descent.optimizer.lr):
+                descent.rate = descent.optimizer.lr
+            self.descent = descent
         self.descent.restart(start)
         self.best = None if options.tol is None else self.first
 
@@ -266,5 +272,7 @@ class MinibatchFit:
 
     def result(self) -> Array:
         model = self.descent.model if self.best is None else self.best.model
+        if self.options.solver == local_sgd.NAME and self.best is None:
+            local_sgd.centre_mean_scores(self.objective, model)
         textbook = not self.descent.automatic and self.options.tol is None
         return model if textbook else with_exact_zeros(self.objective, model)

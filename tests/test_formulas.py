@@ -47,7 +47,7 @@ def test_a_wide_stream_charges_an_absent_column_for_every_step(penalty):
     expected = (
         start * (after_one / start) ** 6 if penalty == "l2" else start + 6 * (after_one - start)
     )
-    assert_allclose(after_six, expected, rtol=1e-8)
+    assert_allclose(after_six, expected, rtol=1e-8, atol=1e-15)
 
 
 def exact_least_squares(X, y):

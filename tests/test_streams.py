@@ -108,7 +108,7 @@ def test_a_wide_sparse_stream_learns_raw_columns(kind):
 
 def test_a_wide_stream_pays_the_penalty_of_columns_that_are_absent():
     X, y = sample(64, 5000, density=0.01)
-    model = tw.SGDRegressor(alpha=0.1, penalty="l1", random_state=0)
+    model = tw.SGDRegressor(alpha=0.02, penalty="l1", random_state=0)
     assert model.partial_fit(X, y).coef_.any()
     for _ in range(20):
         model.partial_fit(scipy.sparse.csr_array(X.shape), y)

@@ -22,6 +22,7 @@ void bind_one_hot(py::module_& module);
 void bind_training(py::module_& module);
 void bind_lasso(py::module_& module);
 void bind_optimizer(py::module_& module);
+void bind_streams(py::module_& module);
 
 inline void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);

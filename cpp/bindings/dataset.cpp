@@ -117,25 +117,6 @@ py::array moments(const BoundDataset& data, int threads) {
   return lines;
 }
 
-// The same rows over only the columns that they use. Returns those columns and their largest
-// magnitudes too, each followed by the intercept's. `slots` is scratch, an entry for each column.
-py::tuple compacted(const BoundDataset& data, py::handle slots) {
-  const Features& x = data.view.x;
-  require(data.view.sparse(), "X must be sparse");
-  const py::dtype type =
-      x.wide_indices ? py::dtype::of<std::int64_t>() : py::dtype::of<std::int32_t>();
-  py::array indices(type, std::vector<py::ssize_t>{x.entries});
-  UsedColumns used =
-      renumber_columns(data.view, write<std::uint32_t>(slots, x.columns), indices.mutable_data());
-  BoundDataset small{data.view, py::make_tuple(data.owners, indices)};
-  small.view.x.indices = indices.data();
-  small.view.x.columns = std::ssize(used.columns);
-  used.columns.push_back(x.columns);
-  used.reach.push_back(1);
-  return py::make_tuple(small, py::array_t<Index>(std::ssize(used.columns), used.columns.data()),
-                        py::array_t<double>(std::ssize(used.reach), used.reach.data()));
-}
-
 py::array entry_sums(const BoundDataset& data, int threads) {
   require(data.view.sparse(), "X must be sparse");
   py::array_t<double> lines({Index{3}, data.view.x.columns});  // the last is for the caller
@@ -216,7 +197,6 @@ void bind_dataset(py::module_& module) {
       .def(py::init(&make_dataset), "x"_a, "y"_a, "threads"_a)
       .def("select", &select_rows, "rows"_a, "weights"_a)
       .def("moments", &moments, "threads"_a)
-      .def("compacted", &compacted, "slots"_a)
       .def("entry_sums", &entry_sums, "threads"_a)
       .def("row_hashes", &row_hashes, "seed"_a, "threads"_a);
   module.def("in_row_order", &in_row_order, "x"_a, "threads"_a);

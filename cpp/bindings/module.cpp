@@ -20,4 +20,5 @@ PYBIND11_MODULE(_core, module) {
   bind_one_hot(module);
   bind_lasso(module);
   bind_training(module);
+  bind_streams(module);
 }

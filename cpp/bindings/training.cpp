@@ -140,21 +140,6 @@ py::array epoch(const BoundDataset& bound, const py::tuple& description, const p
   return loss;
 }
 
-void catch_up(const py::tuple& rule, const py::tuple& iterate, double lr, py::handle skipped) {
-  const Index size = as_array(skipped).size();
-  const Update update(rule, size);
-  const Progress progress = progress_of(iterate, update.rule, size, nullptr);
-  Parameters<double> parameters{progress.model, {}, size};
-  for (int s = 0; s < update.rule.slots; ++s) parameters.state[s] = progress.state + s * size;
-  const RuleKernel<double>& kernel = kernels<double>().rules[update.rule.index];
-  const auto* steps = read<double>(skipped, size);
-  Clock now = *progress.clock;
-  Step<double> step{};
-  const FlushDenormals flush;
-  kernel.advance(update.rule.hyper, lr, now, step);
-  kernel.catch_up(parameters, steps, update.penalty, step);
-}
-
 double fused_dot(py::handle target, double factor, py::handle addend, py::handle other,
                  int threads) {
   const Index size = as_array(target).size();
@@ -224,7 +209,6 @@ void bind_training(py::module_& module) {
              "threads"_a);
   module.def("epoch", &epoch, "data"_a, "loss"_a, "update"_a, "iterate"_a, "batches"_a,
              "threads"_a);
-  module.def("catch_up", &catch_up, "update"_a, "iterate"_a, "lr"_a, "skipped"_a);
   module.def("add_and_dot", &fused_dot, "target"_a, "factor"_a, "addend"_a, "other"_a, "threads"_a);
   module.def("permutation", &permutation, "rows"_a, "seed"_a);
   module.def("cholesky", &cholesky, "matrix"_a, "threads"_a);

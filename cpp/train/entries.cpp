@@ -32,9 +32,7 @@ void check_positions(const Features& x, int threads) {
     for (Index i = 0; i < count; ++i) {
       signs |= static_cast<Bits>(indices[i]) | (last - static_cast<Bits>(indices[i]));
     }
-    if (static_cast<Position>(signs) < 0) {
-      throw std::invalid_argument("the sparse matrix X is corrupt: a column index is out of range");
-    }
+    if (static_cast<Position>(signs) < 0) throw std::invalid_argument(kIndexOutOfRange);
     member.spend(count);
   });
 }
@@ -47,36 +45,6 @@ void check_sparse_bounds(const Features& x, int threads) {
   } else {
     check_positions<std::int32_t>(x, threads);
   }
-}
-
-UsedColumns renumber_columns(const Dataset& data, std::uint32_t* slots, void* indices) {
-  const Features& x = data.x;
-  // Entry 0 is a column of its own, so that even rows with no entries leave one.
-  UsedColumns used{std::vector<Index>(x.entries + 2), std::vector<double>(x.entries + 2)};
-  Index count = 1;
-  slots[0] = 0;
-  for (Index position = 0; position < data.rows; ++position) {
-    const Index row = data.subset != nullptr ? data.subset[position] : position;
-    Index entry = position_at(x.starts, x.wide_indices, row);
-    for_each_entry(x, row, [&](Index column, double value) {
-      // A slot counts only if it points back at its column. No branch, as it could not be
-      // predicted.
-      used.columns[count] = column;
-      const Index guess = std::min<Index>(slots[column], count);
-      const Index slot = used.columns[guess] == column ? guess : count;
-      count += static_cast<Index>(slot == count);
-      slots[column] = static_cast<std::uint32_t>(slot);
-      used.reach[slot] = std::max(used.reach[slot], std::abs(value)) + value * 0;
-      if (x.wide_indices) {
-        static_cast<std::int64_t*>(indices)[entry++] = slot;
-      } else {
-        static_cast<std::int32_t*>(indices)[entry++] = static_cast<std::int32_t>(slot);
-      }
-    });
-  }
-  used.columns.resize(count);
-  used.reach.resize(count);
-  return used;
 }
 
 void hash_rows(const Features& x, std::uint64_t seed, int threads, std::uint64_t* hashes) {

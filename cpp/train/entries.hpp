@@ -32,17 +32,11 @@ void for_each_entry(const Features& x, Index row, const Body& body) {
   }
 }
 
+inline constexpr const char* kIndexOutOfRange =
+    "the sparse matrix X is corrupt: a column index is out of range";
+
 // Throws unless every start and index of a CSR matrix is in bounds.
 void check_sparse_bounds(const Features& x, int threads);
-
-struct UsedColumns {
-  std::vector<Index> columns;
-  std::vector<double> reach;  // the largest magnitudes, and NaN where there is one
-};
-
-// Numbers the columns of a CSR dataset in the order that its rows meet them, and writes the new
-// `indices`. `slots` has an entry for each column, and may hold anything.
-UsedColumns renumber_columns(const Dataset& data, std::uint32_t* slots, void* indices);
 
 // A hash of each row's non-zeros, the same for equal rows however they are stored.
 void hash_rows(const Features& x, std::uint64_t seed, int threads, std::uint64_t* hashes);

@@ -11,10 +11,27 @@ _RowLoss: TypeAlias = tuple[str, Array, Array | None, Array, Array, bool, bool, 
 _Update: TypeAlias = tuple[Rule, Array, Array | None, Array | None, bool, bool]
 _Iterate: TypeAlias = tuple[Array, Array, Array]
 _Batches: TypeAlias = tuple[int, list[float], bool, float, int | None]
+# See `WideModel` and `WidePass` in _streams/wide.py.
+_WideModel: TypeAlias = tuple[Array, float, float, Array, Array | None, Array, Array, float, float]
+_WidePass: TypeAlias = tuple[
+    int,
+    float,
+    int | None,
+    int,
+    Array | None,
+    float,
+    float,
+    float,
+    float,
+    Array | None,
+    float,
+    float,
+]
 
 COMPILER: str
 VERSION: str
 LEAST_THREADED_STEP: int
+SAFE_VALUE: float
 
 class Rule:
     def __init__(
@@ -37,7 +54,6 @@ class Dataset:
     def __init__(self, x: _Source, y: Array | None, threads: int) -> None: ...
     def select(self, rows: Array | None, weights: Array | None) -> Dataset: ...
     def moments(self, threads: int) -> Array: ...
-    def compacted(self, slots: Array) -> tuple[Dataset, Array, Array]: ...
     def entry_sums(self, threads: int) -> Array: ...
     def row_hashes(self, seed: int, threads: int) -> Array: ...
 
@@ -53,6 +69,11 @@ class ProximalNewton:
         quadratic: bool,
         side: int,
     ) -> int: ...
+
+class WideLearner:
+    def learn(
+        self, data: Dataset, loss: _RowLoss, model: _WideModel, steps: _WidePass
+    ) -> tuple[int, float]: ...
 
 class History:
     def conflicts(self, position: int, parameter: Array, /) -> bool: ...
@@ -105,7 +126,17 @@ def epoch(
     batches: _Batches,
     threads: int,
 ) -> Array: ...
-def catch_up(update: _Update, iterate: _Iterate, lr: float, skipped: Array) -> None: ...
+def damped(
+    data: Dataset,
+    centre: Array | None,
+    scales: Array,
+    sums: Array,
+    least: float,
+    curvatures: Array,
+    rate: float,
+) -> tuple[Dataset | None, float]: ...
+def wide_record_width(outputs: int) -> int: ...
+def wide_weights(model: _WideModel, columns: Array | None) -> Array: ...
 def add_and_dot(
     target: Array, factor: float, addend: Array | None, other: Array, threads: int
 ) -> float: ...

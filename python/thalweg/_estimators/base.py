@@ -44,6 +44,13 @@ def _relative_gap(objective: Objective, outcome: Outcome) -> Any:
     return float(gaps[0]) if len(gaps) == 1 else gaps
 
 
+def centred(problem: Problem, coef: Array, intercept: Array) -> tuple[Array, Array]:
+    """If the loss ignores a shift of all scores, the centred one of the equal models."""
+    if not problem.loss.coupled:
+        return coef, intercept
+    return coef if problem.penalty.l1 else coef - coef.mean(axis=0), intercept - intercept.mean()
+
+
 class LinearModel(DataReader):
     # Parameters that are ignored, and not refused, when they have no use.
     _IGNORABLE: ClassVar[tuple[str, ...]] = ()

@@ -19,7 +19,7 @@ from .._data.targets import ClassTargets, Targets
 from .._model.loss import CLASSIFICATION_LOSSES, LOG_LOSS, Loss
 from .._model.penalty import Strengths
 from .._model.problem import Problem
-from .base import LinearModel
+from .base import LinearModel, centred
 from .parameters import IGNORED_BY_SGD, named_penalty
 from .prediction import Answer
 from .streaming import StreamingMixin
@@ -63,11 +63,7 @@ class Classifier(ClassifierMixin, LinearModel):  # type: ignore[misc]
         self, problem: Problem, targets: Targets, coef: Array, intercept: Array
     ) -> dict[str, Any]:
         assert isinstance(targets, ClassTargets)
-        if problem.loss.coupled:
-            # The loss ignores a shift of all scores; of the equal models, this is the centred one.
-            intercept = intercept - intercept.mean()
-            if not problem.penalty.l1:
-                coef = coef - coef.mean(axis=0)
+        coef, intercept = centred(problem, coef, intercept)
         if targets.weighted is None:
             return {"coef_": coef, "intercept_": intercept, "_restart_shift": None}
         model = _with_absent_classes(np.column_stack([coef, intercept]), targets, problem.loss)
@@ -95,11 +91,11 @@ class Classifier(ClassifierMixin, LinearModel):  # type: ignore[misc]
         return self._score(accuracy_score, X, y, sample_weight)
 
     def _predict(self, X: Any) -> Array:
-        model = self._model()
-        codes = self._answer(X, Answer.CLASSES, model)
+        *_, intercept = operands = self._operands(X)
+        codes = self._answer(X, Answer.CLASSES, operands)
         if "classes_" not in self.__dict__:
             raise NotFittedError("a classifier whose weights were set by hand needs classes_ too")
-        classes, outputs = np.asarray(self.classes_), len(model[0])
+        classes, outputs = np.asarray(self.classes_), len(intercept)
         if len(classes) != (outputs if outputs > 1 else 2):
             raise ValueError(f"coef_ has {outputs} rows, but there are {len(classes)} classes_")
         many = len(codes) > _MANY_ROWS and classes.dtype == codes.dtype

@@ -21,6 +21,15 @@ _FLOAT64 = np.dtype(np.float64)
 # What a worker does not need in order to predict.
 _TRAINING_ONLY = ("callback", "schedule", "history_", "_stream", "_open_stream", "_shown")
 
+# X as a matrix and as the core is to read it, the weights of the latter's columns, the intercepts.
+Operands = tuple[Matrix, Any, Array, Array]
+
+
+def operands_of(matrix: Matrix, coef: Array, intercept: Array) -> Operands:
+    if matrix.shape[1] != coef.shape[1]:
+        raise ValueError(f"X has {matrix.shape[1]} features, but coef_ has {coef.shape[1]}")
+    return matrix, core_source(matrix), coef, intercept
+
 
 class Answer(enum.IntEnum):
     SCORES = 0
@@ -67,14 +76,13 @@ class Predictor(BaseEstimator):  # type: ignore[misc]
             )
         return coef, np.full(len(coef), intercept.item())
 
-    def _answer(self, X: Any, kind: Answer, model: tuple[Array, Array] | None = None) -> Array:
-        coef, intercept = model or self._model()
-        matrix = self._features(X, reset=False)
-        rows, columns = matrix.shape
-        if columns != coef.shape[1]:
-            raise ValueError(f"X has {columns} features, but coef_ has {coef.shape[1]}")
-        threads = thread_count(self.__dict__.get("n_jobs")) if rows > _FEW_ROWS else 1
-        source = core_source(matrix)
+    def _operands(self, X: Any) -> Operands:
+        model = self._model()
+        return operands_of(self._features(X, reset=False), *model)
+
+    def _answer(self, X: Any, kind: Answer, operands: Operands | None = None) -> Array:
+        matrix, source, coef, intercept = operands or self._operands(X)
+        threads = thread_count(self.__dict__.get("n_jobs")) if matrix.shape[0] > _FEW_ROWS else 1
         answer = _core.predict(source, coef, intercept, self._centre, kind, threads)
         if answer is None:
             try:

@@ -46,11 +46,14 @@ class Regressor(RegressorMixin, LinearModel):  # type: ignore[misc]
     def _fitted_attributes(
         self, problem: Problem, targets: Targets, coef: Array, intercept: Array
     ) -> dict[str, Any]:
-        # As in scikit-learn, a y of one column gives a vector of weights and of predictions.
         return {
-            "coef_": coef[0] if len(coef) == 1 else coef,
+            "coef_": coef if self._keeps_target_axis(len(coef)) else coef[0],
             "intercept_": intercept if self._target_shape else intercept[0],
         }
+
+    def _keeps_target_axis(self, outputs: int) -> bool:
+        # As in scikit-learn, a y of one column gives a vector of weights and of predictions.
+        return outputs > 1
 
     def predict(self, X: Any) -> Any:
         """Return the predicted targets, in float64."""
@@ -62,7 +65,12 @@ class Regressor(RegressorMixin, LinearModel):  # type: ignore[misc]
 
     def _predict(self, X: Any) -> Array:
         predictions = self._loss().link.inverse(self._answer(X, Answer.SCORES))
-        coef = self.coef_
+        coef = self.__dict__.get("coef_")
+        if coef is None:
+            # A stream has not worked it out.
+            return (
+                predictions if self._keeps_target_axis(predictions.shape[1]) else predictions[:, 0]
+            )
         dimensions = coef.ndim if type(coef) is np.ndarray else np.ndim(coef)
         return predictions if dimensions == 2 else predictions[:, 0]
 
@@ -111,12 +119,9 @@ class LinearRegression(_StreamingRegressor):
     def _problem(self) -> Problem:
         return Problem(SQUARED_ERROR, Strengths(), self._fits_intercept(), unit=2, sums_losses=True)
 
-    def _fitted_attributes(
-        self, problem: Problem, targets: Targets, coef: Array, intercept: Array
-    ) -> dict[str, Any]:
+    def _keeps_target_axis(self, outputs: int) -> bool:
         # scikit-learn's LinearRegression alone keeps the shape of a y of one column.
-        fitted = super()._fitted_attributes(problem, targets, coef, intercept)
-        return {**fitted, "coef_": coef} if self._target_shape else fitted
+        return bool(self._target_shape)
 
 
 class Ridge(_StreamingRegressor):

@@ -9,6 +9,7 @@ from .._data.frames import column_rounding
 from .._data.inputs import as_weights, is_dask
 from .._data.local import LocalRows
 from .._data.targets import Targets
+from .._model.problem import Problem
 from .._problem.objective import Objective
 from .._solvers.monitor import Outcome
 from .._solvers.options import Options
@@ -16,7 +17,9 @@ from .._solvers.table import stream_options, streams_exactly
 from .._streams.base import State, Stream
 from .._streams.exact import ExactState
 from .._streams.table import open_stream, state_from_dict
-from .base import LinearModel
+from .._streams.wide import WideState, WideStream
+from .base import LinearModel, centred
+from .prediction import Operands, operands_of
 from .rollback import Rollback
 from .saved import opened, sealed
 
@@ -31,6 +34,7 @@ class _OpenStream(NamedTuple):
     parameters: tuple[Any, ...]
     threads: int
     targets: Targets
+    problem: Problem
     stream: Stream
 
 
@@ -121,7 +125,8 @@ class StreamingMixin(LinearModel):
         # A subclass may have fewer parameters, but still has the attributes.
         names = (name for name in self.__dict__ if name[0] != "_" and name[-1] != "_")
         read = operator.itemgetter(*names)
-        return _OpenStream(read, read(self.__dict__), options.threads, targets, stream), state
+        parameters = read(self.__dict__)
+        return _OpenStream(read, parameters, options.threads, targets, problem, stream), state
 
     def _with_users_weights(self, stream: Stream, state: State | None, rows: LocalRows) -> Any:
         self._publish()
@@ -133,6 +138,23 @@ class StreamingMixin(LinearModel):
         model = self._starting_model()
         self.__dict__.pop("_restart_shift", None)
         return stream.adopt(state, *model)
+
+    def _operands(self, X: Any) -> Operands:
+        """In a wide stream, only the weights that sparse rows need are worked out."""
+        current, state, attributes = self._open_stream, self._stream, self.__dict__
+        shown = "coef_" in attributes or "intercept_" in attributes
+        if shown or current is None or not isinstance(state, WideState):
+            return super()._operands(X)
+        matrix = self._features(X, reset=False)
+        if type(matrix) is np.ndarray or len(matrix.data) >= len(state.records):
+            return operands_of(matrix, *self._model())
+        assert isinstance(current.stream, WideStream)
+        # Each entry gets a column of its own, and rows with no entries need one too.
+        indices = matrix.indices[: matrix.indptr[-1]]
+        columns = indices if len(indices) else np.zeros(1, indices.dtype)
+        renumbered = np.arange(len(indices), dtype=indices.dtype)
+        source = (matrix.data[: len(indices)], renumbered, matrix.indptr, len(columns))
+        return matrix, source, *centred(current.problem, *current.stream.model(state, columns))
 
     def _publish(self) -> None:
         """Work out the deferred attributes, except those that the user has set since."""

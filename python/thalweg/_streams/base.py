@@ -11,7 +11,12 @@ from .._data.moments import Moments
 from .._model.problem import Problem
 from .._problem.target_scale import scaling_from, target_scaling
 from .._solvers.options import Options
+from .tails import is_damped
 
+# Statistics are brought up to date when the stream has grown by this factor.
+GROWTH = 1.1
+# A value this many times further out than any before it calls for that at once.
+SURPRISE = 4.0
 # A median of fewer rows says little, so their plain moments are used.
 _LEAST_ROBUST_ROWS = 16
 
@@ -33,7 +38,7 @@ class State:
 
     rows: int = 0
     weight: float = 0.0
-    # The mean loss of the last chunk, if the stream measures it.
+    # The mean loss of the last chunk, if the stream measures it. Damped rows count for less.
     loss: float | None = None
 
     def copy(self) -> Self:
@@ -87,16 +92,26 @@ class StepState(State):
     targets: Moments | None = None
     # Weights and intercepts in the user's units, to go on from at the next chunk.
     start: list[Array] | None = None
+    # The sum over damped chunks' rows of the squared factor on each one's gradient.
+    squared_gains: float = 0.0
 
     def mean_weight(self, rows: LocalRows) -> float:
         """The stream's mean sample weight, relative to the chunk's."""
         return self.weight / self.rows * rows.count / rows.weight
+
+    def count_gains(self, rows: LocalRows, batch: int) -> float:
+        """Add these rows to `squared_gains`, and return it."""
+        self.squared_gains += rows.count / batch**2
+        return self.squared_gains
 
     def follow_targets(self, rows: LocalRows, problem: Problem) -> tuple[Array, Array]:
         """The shift and size of the targets, over all the chunks that this has been called on."""
         moments = rows.target_moments()
         if problem.loss.robust and rows.count >= _LEAST_ROBUST_ROWS:
             shift, size = target_scaling(rows, problem)
+            if is_damped(problem.loss) and problem.parameter is not None:
+                # Targets within the loss's threshold are not outliers, however far out they lie.
+                size = np.maximum(size, np.minimum(np.sqrt(moments.variance), problem.parameter))
             # The size of constant targets is only a stand-in, in no units.
             moments = moments._replace(mean=shift, variance=size * size * (moments.reach > 0))
         if self.targets is not None:

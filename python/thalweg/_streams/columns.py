@@ -8,10 +8,8 @@ import numpy as np
 from .._base.types import Array
 from .._data.local import LocalRows
 from .._data.moments import Moments
-from .base import StepState
+from .base import SURPRISE, StepState
 
-# A value this many times further out than any before it calls for new coordinates at once.
-SURPRISE = 4.0
 # Chunks' moments are pooled in groups, which is faster, of up to this many chunks and values.
 _MOST_PENDING, _MOST_PENDING_VALUES = 32, 2**16
 # A wild value is forgotten once this many rows since have had a variance this many times smaller,

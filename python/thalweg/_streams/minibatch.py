@@ -1,11 +1,13 @@
 """Mini-batch steps over a stream, in coordinates that follow the data seen so far."""
 
+import copy
 import dataclasses
 import math
 from typing import Any, ClassVar
 
 import numpy as np
 
+from .. import _core
 from .._base import checks
 from .._base.types import Array
 from .._data.local import LocalRows
@@ -14,14 +16,14 @@ from .._problem.coordinates import Coordinates, column_coordinates, plain_coordi
 from .._problem.objective import Objective
 from .._problem.target_scale import scaling_from
 from .._solvers.options import Options
-from .._solvers.stochastic.descent import Descent, automatic_batch
+from .._solvers.stochastic.descent import Descent, automatic_batch, preconditioner
 from .._solvers.stochastic.epoch import Iterate
 from .._solvers.stochastic.schedule import diverged, schedule_of
 from .._solvers.stochastic.step_size import first_guess
-from .columns import SURPRISE, ColumnState
+from . import tails
+from .base import GROWTH, SURPRISE
+from .columns import ColumnState
 
-# The coordinates and the penalty are renewed when the total weight has grown by this factor.
-_GROWTH = 1.1
 # A chunk is passed once, so larger batches than those of `fit` cost no accuracy, and are faster.
 _LEAST_BATCH = 64
 _ALL_ROWS = 2**62
@@ -37,8 +39,6 @@ _WILD = 10
 _CHECKED_GROWTH = 4
 # Recovery halves wild weights, and then divides the step, until either is negligible.
 _HALVINGS, _BACK_OFFS, _BACK_OFF = 40, 60, 4
-# A column is heavy-tailed if its largest square is this many times its mean square.
-_HEAVY_TAIL = 100
 
 
 @dataclasses.dataclass
@@ -88,6 +88,9 @@ class MinibatchStream:
             problem.loss.name,
             problem.fits_intercept,
         ]
+        self._damps = (
+            options.solver == "adagrad" and options.scale and tails.is_damped(problem.loss)
+        )
         self._descent: Descent | None = None
         self._limits: Array | None = None
 
@@ -116,7 +119,7 @@ class MinibatchStream:
         if (
             surprised
             or state.start is not None
-            or state.weight >= _GROWTH * state.rescaled_at
+            or state.weight >= GROWTH * state.rescaled_at
             or 2 * rows.count <= state.batch
             or (descent is None and state.signature != self._signature)
         ):
@@ -182,6 +185,9 @@ class MinibatchStream:
         baseline = _CLASSIFIER_BASELINE if classifies else _REGRESSOR_BASELINE * curvature
         gradient_size = math.sqrt(baseline * curvature)
         descent = Descent(objective, options, state.batch, gradient_size, state.seed)
+        if self._damps:
+            # Far values are damped row by row, so they need not shorten their columns' steps.
+            descent.update = descent.update._replace(scale=preconditioner(objective, _ALL_ROWS))
         descent.rate = first_guess(descent, baseline) if descent.automatic else None
         # A batch that was cut to an early short chunk may grow again.
         descent.batch = _ALL_ROWS if options.whole_batch else options.batch_size or state.batch
@@ -193,7 +199,10 @@ class MinibatchStream:
         assert state.iterate is not None
         descent.iterate, descent.epochs = state.iterate.copy(), state.chunks
         model, rates = descent.iterate.model, self._rates(descent, state, rows)
-        loss = sum(descent.run(rows, rates, state.mean_weight(rows)).tolist()) / rows.count
+        mean_weight, damped, kept = state.mean_weight(rows), rows, 1.0
+        if self._damps:
+            damped, kept = _damped(descent, state, rows, rates[0] / mean_weight)
+        loss = sum(descent.run(damped, rates, mean_weight).tolist()) / (kept * rows.count)
         descent.last_rate = rates[0]
         if self._limits is not None:
             model.clip(-self._limits, self._limits, out=model)
@@ -255,14 +264,32 @@ class MinibatchStream:
         raise diverged(descent.last_rate, self._options.scale)
 
 
+def _damped(
+    descent: Descent, state: MinibatchState, rows: LocalRows, rate: float
+) -> tuple[LocalRows, float]:
+    """The rows with the weights that the next steps need, and the share of their weight left."""
+    objective, scale, sums = descent.objective, descent.update.scale, descent.iterate.state
+    assert scale is not None
+    batch = min(descent.batch, rows.count)
+    squares = state.count_gains(rows, batch) * descent.gradient_size**2 / _REGRESSOR_BASELINE
+    centre, least = objective.coordinates.centre, tails.LEAST_SQUARED_SLOPE * squares
+    data, kept = _core.damped(
+        rows.native, centre, scale, sums, least, objective.curvature, rate / batch
+    )
+    if data is not None:
+        rows = copy.copy(rows)
+        rows.native = data
+    return rows, kept
+
+
 def _overflow_limits(state: MinibatchState) -> Array | None:
     """Bounds on the weights of heavy-tailed columns, whose far values would overflow exp."""
     assert state.coordinates is not None
     _, spread, reach, _, target_size, *_ = state.coordinates
     if state.targets is None or reach is None or spread is None:
         return None
-    largest = np.log(2 + state.targets.reach / target_size)[:, None]
-    limits = np.where(reach**2 > _HEAVY_TAIL * spread, largest / reach, math.inf)
+    largest = tails.largest_scores(state.targets, target_size)[:, None]
+    limits = np.where(reach**2 > tails.HEAVY_TAIL * spread, largest / reach, math.inf)
     return np.column_stack([limits, np.full(len(limits), math.inf)])
 
 

@@ -11,10 +11,27 @@ _RowLoss: TypeAlias = tuple[str, Array, Array | None, Array, Array, bool, bool, 
 _Update: TypeAlias = tuple[Rule, Array, Array | None, Array | None, bool, bool]
 _Iterate: TypeAlias = tuple[Array, Array, Array]
 _Batches: TypeAlias = tuple[int, list[float], bool, float, int | None]
+# See `WideModel` and `WidePass` in _streams/wide.py.
+_WideModel: TypeAlias = tuple[Array, float, float, Array, Array | None, Array, Array, float, float]
+_WidePass: TypeAlias = tuple[
+    int,
+    float,
+    int | None,
+    int,
+    Array | None,
+    float,
+    float,
+    float,
+    float,
+    Array | None,
+    float,
+    float,
+]
 
 COMPILER: str
 VERSION: str
 LEAST_THREADED_STEP: int
+SAFE_VALUE: float
 
 class Rule:
     def __init__(
@@ -37,7 +54,6 @@ class Dataset:
     def __init__(self, x: _Source, y: Array | None, threads: int) -> None: ...
     def select(self, rows: Array | None, weights: Array | None) -> Dataset: ...
     def moments(self, threads: int) -> Array: ...
-    def compacted(self, slots: Array) -> tuple[Dataset, Array, Array]: ...
     def entry_moments(self, threads: int) -> Array: ...
     def entry_counts(self, threads: int) -> Array: ...
     def row_hashes(self, seed: int, threads: int) -> Array: ...
@@ -54,6 +70,11 @@ class ProximalNewton:
         quadratic: bool,
         side: int,
     ) -> int: ...
+
+class WideLearner:
+    def learn(
+        self, data: Dataset, loss: _RowLoss, model: _WideModel, steps: _WidePass
+    ) -> tuple[int, float]: ...
 
 class History:
     def conflicts(self, position: int, parameter: Array, /) -> bool: ...
@@ -119,7 +140,6 @@ def local_sgd(
     threads: int,
 ) -> Array: ...
 def project(work: Callable[[], object]) -> tuple[float, float, float]: ...
-def catch_up(update: _Update, iterate: _Iterate, lr: float, skipped: Array) -> None: ...
 def add_and_dot(
     target: Array, factor: float, addend: Array | None, other: Array, threads: int
 ) -> float: ...

@@ -213,7 +213,7 @@ class LocalRows:
         return Means(*self.sums(loss, model, gradient, curvature, self.weight))
 
     def curvature_sums(self, loss: RowLoss, model: Array) -> tuple[Array, Array]:
-        """The rows times each output's curvature, and the Hessian of the outputs' mean curvature."""
+        """The rows times each output's curvature, and the Hessian of their mean curvature."""
         with_ones = loss._replace(fits_intercept=True)
         _, sums, blocks = _core.sums(
             self.native, with_ones, model, True, Curvature.SHARED, self._unit, self.threads, True

@@ -15,6 +15,7 @@ from .._data.frames import column_rounding
 from .._data.inputs import as_matrix, as_targets, as_weights
 from .._linalg.qr import Blocks, row_blocks, triangular_factor
 from .._linalg.ridge import FactoredRidge, extended_gradient, factor_bytes
+from .._linalg.small import solve_small
 from .base import LinearModel
 
 # The centre is the median of about this many rows.
@@ -46,9 +47,29 @@ def ridge_closed_form(
     fit_intercept = checks.flag("fit_intercept", fit_intercept)
     given = {"X": X, "y": y}
     X, y, weights = _checked(X, y, sample_weight)
+    targets, rounding = y.reshape(len(y), -1), column_rounding(given["X"])
+    with np.errstate(all="ignore"):
+        plain = weights is None and type(X) is np.ndarray
+        model = solve_small(X, targets, alpha, fit_intercept, rounding) if plain else None
+        if model is None:
+            try:
+                model = _solve_by_blocks(X, targets, weights, alpha, fit_intercept, rounding)
+            except ColumnError as error:
+                raise error.named(**given) from None
+    coef, intercept = model
+    return coef[0] if len(coef) == 1 else coef, float(intercept[0]) if y.ndim == 1 else intercept
+
+
+def _solve_by_blocks(
+    X: Matrix,
+    targets: Array,
+    weights: Array | None,
+    alpha: float,
+    fit_intercept: bool,
+    rounding: Array | float,
+) -> tuple[Array, Array]:
     rows, columns = X.shape
     require_memory(factor_bytes(rows, columns), f"the closed form on {columns:,} columns")
-    targets = y.reshape(rows, -1)
     centre, shift = None, np.zeros(targets.shape[1])
     if fit_intercept:
         # Any point amid the data will do. Subtracting one of its own values is often exact.
@@ -61,21 +82,17 @@ def ridge_closed_form(
         for block in row_blocks(rows, columns):
             yield X[block], targets[block] - shift, None if weights is None else weights[block]
 
-    with np.errstate(over="ignore", invalid="ignore"):
-        factor = triangular_factor(blocks(), centre)
-        if not np.isfinite(factor).all():
-            try:
-                refuse_non_finite("X", X)
-                refuse_non_finite("y", y)
-            except ColumnError as error:
-                raise error.named(**given) from None
-        ridge = FactoredRidge(factor, columns, rows, alpha, centre, column_rounding(given["X"]))
-        model = ridge.solve_refined(functools.partial(extended_gradient, blocks(), centre))
-        coef = model[:, :-1].copy()
-        intercept = model[:, -1] if centre is None else model[:, -1] + shift - coef @ centre
+    factor = triangular_factor(blocks(), centre)
+    if not np.isfinite(factor).all():
+        refuse_non_finite("X", X)
+        refuse_non_finite("y", targets[:, 0] if targets.shape[1] == 1 else targets)
+    ridge = FactoredRidge(factor, columns, rows, alpha, centre, rounding)
+    model = ridge.solve_refined(functools.partial(extended_gradient, blocks(), centre))
+    coef = model[:, :-1].copy()
+    intercept = model[:, -1] if centre is None else model[:, -1] + shift - coef @ centre
     if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
         raise ValueError("the solution is too large for float64; rescale X or y")
-    return coef[0] if len(coef) == 1 else coef, float(intercept[0]) if y.ndim == 1 else intercept
+    return coef, intercept
 
 
 def _middle(values: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from .._base import checks
 from .._data.inputs import aligned
 
-FORMAT = 2
+FORMAT = 3
 _GUARDED = ("coef_", "intercept_", "n_features_in_", "_centre", "_stream")
 
 

@@ -17,6 +17,8 @@ SUITES = (
     "epochs",
     "steps",
     "fits",
+    "classes",
+    "narrow",
     "least_squares",
     "predictions",
     "sparse",
@@ -27,6 +29,7 @@ SUITES = (
     "minimize",
     "survey",
     "limits",
+    "cores",
 )
 PEERS = (
     "torch",

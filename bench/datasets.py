@@ -100,6 +100,12 @@ def questions() -> tuple[object, np.ndarray]:
     return X, frame["category"].str.contains("card").to_numpy(np.int64)
 
 
+def embeddings() -> tuple[np.ndarray, np.ndarray]:
+    """Sentence embeddings of banking77, in float32, and its topics."""
+    topics = pd.read_csv(_path("text/banking77.csv.xz"))["category"]
+    return np.load(_path("text/banking77_minilm.npy")).astype(np.float32), pd.factorize(topics)[0]
+
+
 def nist(name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
     """X, y, the certified coefficients (any intercept first) and whether there is an intercept."""
     lines = _path(f"nist/{name}.dat").read_text().splitlines()

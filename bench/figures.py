@@ -19,6 +19,9 @@ def ratios(report: dict, path: Path) -> None:
     figure, axes = plt.subplots(figsize=(8, 3.6), layout="constrained")
     suites = {}
     for name, results in report["suites"].items():
+        if name in ("narrow", "cores"):
+            # These compare thalweg with itself.
+            continue
         times = [([t for t in r["peers"].values() if t], r["seconds"]) for r in results]
         if found := [min(theirs) / ours for theirs, ours in times if theirs]:
             suites[f"{name} ({len(found)})"] = found

@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 
 import thalweg as tw
-from thalweg import _machine
+from thalweg._base import machine
 
 from . import synthetic
 from .harness import Result, count, seconds
@@ -94,10 +94,10 @@ def run(quick: bool) -> Iterator[Result]:
             f"ten times the rows, {name}", large, {}, {"times as long": round(large / small, 1)}
         )
         # n_jobs never exceeds the cores, so the crowd is made by overstating them.
-        cores, usual = _machine.thread_count(), _machine._cores
-        _machine._cores = lambda process, cores=cores: 4 * cores
+        cores, usual = machine.thread_count(), machine._cores
+        machine._cores = lambda process, cores=cores: 4 * cores
         crowded = seconds(lambda model=model: model.fit(X, y))
-        _machine._cores = usual
+        machine._cores = usual
         yield Result(
             f"four threads a core, {name}",
             crowded,

@@ -54,16 +54,25 @@ def silenced() -> Iterator[None]:
 
 
 def peers(
-    X: object, y: np.ndarray, C: float, l1_ratio: float, intercept: bool, slow: bool
+    X: object,
+    y: np.ndarray,
+    C: float,
+    l1_ratio: float,
+    intercept: bool,
+    slow: bool,
+    limit: int = 1000,
 ) -> dict[str, Maker]:
-    """Each peer as a function of its tolerance. `slow` adds those that seldom win."""
+    """Each peer as a function of its tolerance. `slow` adds those that seldom win.
+
+    `limit` bounds the iterations of first-order peers.
+    """
     (rows, columns), classes = X.shape, int(y.max()) + 1
     dense, binary = isinstance(X, np.ndarray), classes == 2
     shared = {"C": C, "l1_ratio": l1_ratio, "fit_intercept": intercept}
 
-    def scikit(solver: str, limit: int, module: object = linear_model, **more: object) -> Maker:
+    def scikit(solver: str, steps: int, module: object = linear_model, **more: object) -> Maker:
         return lambda tol: module.LogisticRegression(
-            solver=solver, tol=tol, max_iter=limit, **shared, **more
+            solver=solver, tol=tol, max_iter=steps, **shared, **more
         )
 
     found: dict[str, Maker] = {}
@@ -84,10 +93,10 @@ def peers(
             gradient_tol=tol,
         )
     # Where a second-order peer is there to finish, the others need not crawl on for minutes.
-    limit = 150 if found else 1000
+    limit = 150 if found else limit
     if not l1_ratio:
         found["scikit-learn lbfgs"] = scikit("lbfgs", limit)
-        found["scikit-learn newton-cg"] = scikit("newton-cg", 12 if dense else 30)
+        found["scikit-learn newton-cg"] = scikit("newton-cg", 12 if second_order and dense else 30)
         if dense and installed("sklearnex"):
             import sklearnex.linear_model
 
@@ -176,6 +185,7 @@ def race(
     l1_ratio: float = 0.0,
     intercept: bool = True,
     slow: bool = False,
+    limit: int = 1000,
     **settings: object,
 ) -> Result:
     """thalweg runs at its default tolerance, or for a looser accuracy with that as its `tol`."""
@@ -183,13 +193,13 @@ def race(
     model = tw.LogisticRegression(tol="auto" if accuracy == 1e-6 else accuracy, **shared)
     ours = seconds(lambda: model.fit(X, y))
     plain = X if hasattr(X, "tocsr") else np.asarray(X)
-    least = objective(tw.LogisticRegression(tol=1e-10, **shared).fit(X, y), plain, y, C, l1_ratio)
+    least = objective(tw.LogisticRegression(tol=1e-8, **shared).fit(X, y), plain, y, C, l1_ratio)
 
     def gap(fitted: object) -> float:
         return objective(fitted, plain, y, C, l1_ratio) / least - 1
 
     times: dict[str, float] = {}
-    for name, make in peers(plain, y, C, l1_ratio, intercept, slow).items():
+    for name, make in peers(plain, y, C, l1_ratio, intercept, slow, limit).items():
         with silenced():
             beat = min(times.values(), default=math.inf)
             times[name] = time_to(make, X, y, lambda fitted: gap(fitted) / accuracy, beat)

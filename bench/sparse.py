@@ -1,4 +1,4 @@
-"""Sparse logistic regression: time to within 1e-4 of the optimum, and one epoch of SGD."""
+"""Sparse logistic regression: time to within 1e-4 of the optimum, and epochs of SGD."""
 
 import tempfile
 import warnings
@@ -12,7 +12,7 @@ import thalweg as tw
 
 from . import synthetic
 from .harness import Result, count, installed, seconds
-from .race import race, silenced
+from .race import objective, race, silenced
 
 
 def vowpal_wabbit(X: object, y: np.ndarray) -> float:
@@ -37,6 +37,20 @@ def vowpal_wabbit(X: object, y: np.ndarray) -> float:
             return seconds(one_pass, 0)
 
 
+def default_epochs(shape: str, X: object, y: np.ndarray, one_pass: dict[str, float]) -> Result:
+    """Five epochs at the defaults. Other peers count as five times their `one_pass`."""
+    shared = {"loss": "log_loss", "max_iter": 5, "tol": None, "random_state": 0}
+    ours, theirs = tw.SGDClassifier(**shared), SGDClassifier(**shared)
+    peers = {name: 5 * time for name, time in one_pass.items()}
+    peers["scikit-learn SGD"] = seconds(lambda: theirs.fit(X, y))
+    time, C = seconds(lambda: ours.fit(X, y), 0.4, 4), 1 / (ours.alpha * len(y))
+    least = objective(tw.LogisticRegression(C=C, tol=1e-8).fit(X, y), X, y, C)
+    notes = {f"vs {name}": round(peer / time, 1) for name, peer in peers.items()}
+    for name, model in (("our excess", ours), ("scikit-learn's", theirs)):
+        notes[name] = f"{objective(model, X, y, C) / least - 1:.0e}"
+    return Result(f"five default epochs, {shape}", time, peers, notes)
+
+
 def epochs(shape: str, X: object, y: np.ndarray, quick: bool) -> Iterator[Result]:
     shared = {"loss": "log_loss", "alpha": 1e-6, "max_iter": 1, "tol": None}
     theirs = SGDClassifier(learning_rate="constant", eta0=0.1, **shared)
@@ -44,6 +58,7 @@ def epochs(shape: str, X: object, y: np.ndarray, quick: bool) -> Iterator[Result
         peers = {"scikit-learn SGD": seconds(lambda: theirs.fit(X, y))}
     if not quick and installed("vowpalwabbit"):
         peers["Vowpal Wabbit"] = vowpal_wabbit(X, y)
+    yield default_epochs(shape, X, y, peers)
     for batch in (1, "auto"):
         model = tw.SGDClassifier(solver=tw.optim.SGD(0.1), scale=False, batch_size=batch, **shared)
         time = seconds(lambda model=model: model.fit(X, y))

@@ -40,6 +40,17 @@ def targets(X: np.ndarray) -> np.ndarray:
     return noisy.astype(np.result_type(X, np.float32))
 
 
+def embeddings(rows: int, columns: int, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of unit length around their classes' centres, with a spectrum that falls as 1/k."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(classes, size=rows)
+    X = rng.standard_normal((rows, columns), np.float32)
+    X += rng.normal(rng.normal(size=columns), 0.5, (classes, columns)).astype(np.float32)[y]
+    rotation = np.linalg.qr(rng.standard_normal((columns, columns)))[0]
+    X = X @ (rotation / np.arange(1, columns + 1)[:, None] ** 0.5).astype(np.float32)
+    return X / np.linalg.norm(X, axis=1, keepdims=True), y
+
+
 def zipf(rows: int, columns: int, per_row: int = 60) -> tuple[scipy.sparse.csr_matrix, np.ndarray]:
     """Rows of unit length whose columns follow Zipf's law, as words do, and binary labels."""
     rng = np.random.default_rng(0)

@@ -2,6 +2,7 @@
 
 import ast
 import doctest
+import importlib
 import importlib.util
 import pkgutil
 import re
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import thalweg as tw
+from bench.__main__ import SUITES
 
 ROOT = Path(__file__).parent.parent
 PAGES = {
@@ -58,3 +60,8 @@ def test_the_quickstart_compares_the_solvers(capsys):
     rows = re.findall(r"^\w+ +\d+ +[\d.]+ +(\S+) +([\d.]+)$", capsys.readouterr().out, re.MULTILINE)
     assert len(rows) == 11
     assert all(float(gap) < 0.01 and float(accuracy) > 0.9 for gap, accuracy in rows)
+
+
+def test_every_benchmark_suite_can_be_imported():
+    for name in SUITES:
+        assert callable(importlib.import_module(f"bench.{name}").run)

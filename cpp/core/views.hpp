@@ -48,6 +48,7 @@ struct Selection {
   const RowId* ids;
   Index count;
   Index ahead;
+  bool consecutive = false;  // so the processor prefetches by itself
 };
 
 inline constexpr Index kMostTileRows = 128;

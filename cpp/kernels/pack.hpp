@@ -120,6 +120,11 @@ void pack(const Features& x, const Selection& rows, const T* centre, const Tile<
 template <class Source, class T, class Convert>
 THALWEG_INLINE void gather(const Source* from, Index step, const Selection rows, T* to,
                            const Convert& convert) {
+  if (rows.consecutive && step == 1) {
+    from += rows.ids[0];
+    for (Index row = 0; row < rows.count; ++row) to[row] = static_cast<T>(convert(from[row]));
+    return;
+  }
   for (Index row = 0; row < rows.count; ++row) {
     prefetch(from + rows.ids[row + rows.ahead] * step);
     to[row] = static_cast<T>(convert(from[rows.ids[row] * step]));

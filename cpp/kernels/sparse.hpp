@@ -54,6 +54,7 @@ struct Csr {
 
   // Two stages, since a row's entries cannot be found before its start is known.
   THALWEG_INLINE void prefetch_for(const Selection& rows, Index row) const {
+    if (rows.consecutive) return;
     prefetch(starts + rows.ids[row + rows.ahead]);
     const RowId soon = rows.ids[row + rows.ahead / 4];
     const Index end = smaller(starts[soon + Index{1}], starts[soon] + 128);

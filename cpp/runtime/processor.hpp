@@ -1,4 +1,4 @@
-// The floating-point mode, and the spin and prefetch hints, of the current core.
+// The floating-point mode and the spin hint of the current core.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,6 @@ inline constexpr FloatMode kFlushToZero = _MM_FLUSH_ZERO_ON;
 inline FloatMode float_mode() { return _mm_getcsr(); }
 inline void set_float_mode(FloatMode mode) { _mm_setcsr(mode); }
 inline void relax() { _mm_pause(); }
-inline void request_line(const char* address) { _mm_prefetch(address, _MM_HINT_T0); }
 #else
 using FloatMode = std::uint64_t;
 inline constexpr FloatMode kFlushToZero = FloatMode{1} << 24;
@@ -26,7 +25,6 @@ inline FloatMode float_mode() {
 }
 inline void set_float_mode(FloatMode mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
 inline void relax() { asm volatile("yield"); }
-inline void request_line(const char* address) { __builtin_prefetch(address); }
 #endif
 
 class ScopedFloatMode {

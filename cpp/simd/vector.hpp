@@ -16,6 +16,7 @@
 #include <xsimd/xsimd.hpp>
 #endif
 
+#include "core/prefetch.hpp"
 #include "core/views.hpp"
 
 #ifdef THALWEG_SANITIZED
@@ -158,16 +159,6 @@ THALWEG_INLINE void store_first(T* to, Vec<T> value, Index count) {
   for (Index i = 0; i < kLanes<T>; ++i) {
     if (i < count) to[i] = lanes[i];
   }
-#endif
-}
-
-THALWEG_INLINE void prefetch(const void* address) {
-#ifdef _MSC_VER
-  _mm_prefetch(static_cast<const char*>(address), _MM_HINT_T0);
-#else
-  __builtin_prefetch(address);
-  // Without this, GCC takes a lambda that only prefetches to have no effect, and deletes it.
-  asm volatile("");
 #endif
 }
 

@@ -3,6 +3,7 @@
 // into their own caches. The steps are those of one thread, in the same order.
 #include <atomic>
 
+#include "core/prefetch.hpp"
 #include "train/crowding.hpp"
 #include "train/epoch.hpp"
 #include "train/stages.hpp"
@@ -129,8 +130,8 @@ class RelayEpoch {
     const char* values = static_cast<const char*>(data_.x.values);
     for (Index i = first; stored_bytes_ > 0 && i < end; ++i) {
       const char* row = values + ids[i] * row_step_;
-      for (Index byte = 0; byte < stored_bytes_; byte += kCacheLine) request_line(row + byte);
-      request_line(row + stored_bytes_ - 1);
+      for (Index byte = 0; byte < stored_bytes_; byte += kCacheLine) prefetch(row + byte);
+      prefetch(row + stored_bytes_ - 1);
     }
   }
 

@@ -63,7 +63,9 @@ class RowStream {
 
   Selection take(Index count) {
     if (next_ + count + ahead_ > filled_) refill();
-    const Selection selection{ids_.data() + next_, count, ahead_};
+    const Selection selection{
+        ids_.data() + next_, count, ahead_,
+        shuffle_ == nullptr && data_.subset == nullptr && runs_.length == runs_.period};
     next_ += count;
     return selection;
   }

@@ -82,3 +82,41 @@ def test_many_fill_values_do_not_set_the_size_of_the_targets(fills, weight, zero
     reference = linear_model.QuantileRegressor(alpha=0).fit(X, np.where(filled, 1e3, y), weights)
     model = tw.QuantileRegressor(alpha=0).fit(X, np.where(filled, 1e30, y), weights)
     np.testing.assert_allclose(model.predict(X), reference.predict(X), atol=1e-3)
+
+
+ROBUST_MODELS = [
+    tw.QuantileRegressor(alpha=0),
+    tw.HuberRegressor(alpha=0),
+    tw.SGDRegressor("huber", random_state=0),
+]
+
+
+@pytest.mark.parametrize("model", ROBUST_MODELS)
+@pytest.mark.parametrize("fills", [[1e9], [1e30], [999999999, -1e20, 9.97e36]])
+@pytest.mark.parametrize("measured", [0, 10])
+def test_fill_values_among_equal_targets_leave_the_fit_at_those(model, fills, measured):
+    X, y = table()
+    y[measured:] = 0
+    y[-15:] = np.resize(fills, 15)
+    assert np.abs(model.fit(X, y).predict(X)).max() < 0.3
+
+
+@pytest.mark.parametrize("rows", [300, 60_000])
+def test_default_epsilon_comes_from_the_measured_targets(rows):
+    X, y = np.random.default_rng(0).normal(size=(rows, 2)), np.zeros(rows)
+    y[7:12], y[-rows // 10 :] = [2e3, 3e3, 4e3, 5e3, 6e3], 1e9
+    model = tw.SGDRegressor("huber", solver="auto").fit(X, y)
+    assert model.epsilon_ == pytest.approx(0.14826 * 4e3)
+
+
+@pytest.mark.parametrize("model", ROBUST_MODELS)
+def test_large_measured_targets_among_zeros_are_fitted(model):
+    X, y = table(zero_share=0.7)
+    y[np.flatnonzero(y)[0]] = 1e-9
+    np.testing.assert_allclose(model.fit(X, 1e12 * y).coef_ / 1e12, [1, 2, 3, 4], atol=0.2)
+
+
+def test_a_small_spread_around_a_large_target_is_not_taken_for_ties():
+    X, y = table()
+    model = tw.SGDRegressor("huber", solver="auto").fit(X, with_outliers(y + 1e9, 1e30))
+    assert model.epsilon_ == pytest.approx(0.1 * y.std(), rel=0.2)

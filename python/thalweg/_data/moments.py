@@ -1,5 +1,6 @@
 """The statistics of columns that centring and scaling come from."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -34,6 +35,10 @@ class Moments(NamedTuple):
 _NORMAL_MAD = 1.4826
 # Values this close, relative to their size, differ only by float32's rounding.
 _TIED = 1e-6
+# Measured values seldom lie this many times further out than a quarter of the distinct ones.
+_FAR = 1e3
+# With nothing to compare them with, up to three distinct distances this large are fill values.
+_MOST_FILLS, _LEAST_FILL = 3, 1e8
 
 
 def weighted_quantiles(values: Array, levels: Array | float, weights: Array | None) -> Array:
@@ -42,17 +47,31 @@ def weighted_quantiles(values: Array, levels: Array | float, weights: Array | No
     return quantiles
 
 
-def robust_deviations(values: Array, weights: Array | None) -> Array:
-    """Each column's scaled median distance from its median, among the values that differ from it.
+def robust_deviations(values: Array, weights: Array | None, middle: Array | None = None) -> Array:
+    """Each column's scaled median distance from `middle`, which by default is its median.
 
-    The plain median distance is zero when most values are equal. A constant column gives zero.
+    Ties with the middle and fill values are left out. A constant column gives zero.
     """
-    deviations = np.zeros(values.shape[1])
-    for j, column in enumerate(values.T):
-        median = weighted_quantiles(column, 0.5, weights)
-        distances = np.abs(column - median)
-        differs = distances > _TIED * min(abs(median), distances.max())
-        if differs.any():
-            shares = None if weights is None else weights[differs]
-            deviations[j] = _NORMAL_MAD * weighted_quantiles(distances[differs], 0.5, shares)
-    return deviations
+    middle = weighted_quantiles(values, 0.5, weights) if middle is None else middle
+    each = zip(values.T, middle.tolist(), strict=True)
+    return np.array([_NORMAL_MAD * _median_distance(column, weights, at) for column, at in each])
+
+
+def _median_distance(values: Array, weights: Array | None, middle: float) -> float:
+    distances = np.abs(values - middle)
+    # A fill value may outnumber the measured ones, but it is only one of the distinct values.
+    distinct = np.unique(distances[distances > 0])
+    if not len(distinct):
+        return 0.0
+    distinct = distinct[distinct >= _TIED * min(abs(middle), distinct[len(distinct) // 2])]
+
+    def median_up_to(limit: float) -> float:
+        kept = (distances >= distinct[0]) & (distances <= limit)
+        shares = None if weights is None else weights[kept]
+        return float(weighted_quantiles(distances[kept], 0.5, shares))
+
+    if len(distinct) <= _MOST_FILLS and distinct[0] >= _LEAST_FILL:
+        # Such data has no size of its own, so it gets the unit, if that is above its rounding.
+        return max(1.0, _TIED * abs(middle))
+    median, limit = median_up_to(math.inf), _FAR * float(distinct[(len(distinct) - 1) // 4])
+    return median if median <= limit else median_up_to(limit)

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._base.types import Array
 from .._data.local import LocalRows
-from .._data.moments import Moments, robust_deviations
+from .._data.moments import Moments, robust_deviations, weighted_quantiles
 from .._data.rows import Rows
 from .._model.problem import Problem
 
@@ -16,11 +16,6 @@ SQUARABLE = 1e140
 _LARGEST_EXPONENT = 1000
 # Rows that give a robust size to within a few percent.
 _SAMPLE = 4096
-# About the ratio of the standard deviation of normal data to its median absolute deviation.
-_MAD_TO_DEVIATION = 1.5
-# Where most targets are equal, the others give the size, unless they are this many times further
-# out than the nearest of them.
-_FAR_APART = 1e6
 
 
 def scaling_from(moments: Moments, problem: Problem) -> tuple[Array, Array]:
@@ -49,38 +44,35 @@ def target_scaling(rows: Rows, problem: Problem) -> tuple[Array, Array]:
     shift, size = _moment_scaling(rows, problem)
     if not problem.loss.robust:
         return shift, size
-    sampled = functools.partial(_sampled_targets, share=_SAMPLE / rows.count)
-    sample, kind = rows.reduce(sampled, np.concatenate), problem.loss.parameter
-    targets, weights = sample[:, :-1].T, sample[:, -1]
     if problem.fits_intercept:
+        kind = problem.loss.parameter
         level = problem.parameter if kind is not None and kind.is_level else None
-        shift = np.array([_quantile(values, level or 0.5, weights) for values in targets])
-    each = zip(np.abs(targets - shift[:, None]), size.tolist(), strict=True)
-    return shift, np.array([_typical(distances, weights, most) for distances, most in each])
+        targets, weights = _sample(rows, None)
+        shift = weighted_quantiles(targets, level or 0.5, weights)
+    robust = robust_deviations(*_sample(rows, shift), shift)
+    return shift, np.where(robust > 0, robust, size)
 
 
-def _quantile(values: Array, level: Array | float, weights: Array) -> float:
-    if weights.min() == weights.max():
-        return float(np.quantile(values, level))
-    return float(np.quantile(values, level, weights=weights, method="inverted_cdf"))
+def _sample(rows: Rows, middle: Array | None) -> tuple[Array, Array | None]:
+    """Targets and their weights."""
+    work = functools.partial(_sampled_targets, share=_SAMPLE / rows.count, middle=middle)
+    sample = rows.reduce(work, np.concatenate)
+    weights = sample[:, -1]
+    return sample[:, :-1], None if weights.min() == weights.max() else weights
 
 
-def _typical(distances: Array, weights: Array, deviation: float) -> float:
-    """It errs on the small side, as targets far beyond it are clipped and lose nothing."""
-    median = _quantile(distances, 0.5, weights)
-    if median > 0:
-        return _MAD_TO_DEVIATION * median
-    untied = distances[distances > 0]
-    if not len(untied):
-        return deviation
-    return min(float(np.median(untied[untied / _FAR_APART <= untied.min()])), deviation)
-
-
-def _sampled_targets(rows: LocalRows, share: float) -> Array:
+def _sampled_targets(rows: LocalRows, share: float, middle: Array | None) -> Array:
     """With the rows' weights as a last column."""
-    sample = rows.sample(max(round(share * rows.count), 1))
+    size = max(round(share * rows.count), 1)
+    pool, sample = rows.count, rows.sample(size)
+    if middle is not None and (sample.present_targets() == middle).mean(axis=0).max() > 0.5:
+        # Ties say nothing of the size, and could crowd the other targets out of the sample.
+        untied = np.flatnonzero((rows.present_targets() != middle).any(axis=1))
+        if len(untied):
+            pool, sample = len(untied), rows.subset(untied).sample(size)
     targets, weights = sample.present_targets(), sample.present_weights()
-    return np.column_stack([targets, np.ones(len(targets)) if weights is None else weights])
+    weights = np.ones(len(targets)) if weights is None else weights
+    return np.column_stack([targets, weights * (pool / sample.count)])
 
 
 def resolved(problem: Problem, rows: Rows) -> Problem:

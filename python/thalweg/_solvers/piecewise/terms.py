@@ -6,10 +6,9 @@ import numpy as np
 
 from ..._base.types import Array
 from ..._problem.objective import Objective
-from .design import spread_evenly
 
-# A target this many times the median size is an outlier.
-_OUTLIER, _TARGET_SAMPLE = 100.0, 255
+# Among targets that are scaled to a robust size of one, a larger one is an outlier.
+_OUTLIER = 100.0
 
 
 class Terms(NamedTuple):
@@ -78,7 +77,5 @@ def outliers_part(objective: Objective, terms: Terms) -> float:
     """What wild targets add to the objective, whatever the weights."""
     if not objective.loss.robust:
         return 0.0
-    sample = np.sort(np.abs(terms.target[spread_evenly(len(terms.target), _TARGET_SAMPLE)]))
-    limit = _OUTLIER * sample[-1 - np.count_nonzero(sample) // 2]
-    wild = terms.take(np.flatnonzero(np.abs(terms.target) > limit))
-    return wild.value(wild.target) - wild.value(wild.target.clip(-limit, limit))
+    wild = terms.take(np.flatnonzero(np.abs(terms.target) > _OUTLIER))
+    return wild.value(wild.target) - wild.value(wild.target.clip(-_OUTLIER, _OUTLIER))

@@ -71,7 +71,7 @@ def test_separable_pixels_generalise_as_well_as_under_a_penalty():
     assert model.score(X[1000:], y[1000:]) > penalised.score(X[1000:], y[1000:]) - 0.01
 
 
-@pytest.mark.parametrize("wild", [1e3, 1e9])
+@pytest.mark.parametrize("wild", [1e3, 1e9, 1e20])
 def test_overlapping_classes_are_not_called_separated(wild):
     X = np.linspace(-1, 1, 400)[:, None]
     y = X[:, 0] > 0

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..._base.types import Array
 from ..._data.moments import robust_deviations
+from ..._linalg.vectors import reciprocal
 from ..._problem.objective import Objective, Point
 from ..._problem.robust_centre import sampled_values
 from .hessian import Hessian
@@ -17,8 +18,9 @@ _MAGNIFICATION = 1e6
 # the steps shrink along with the gain, so this many long ones ending in no gain show separation.
 _LONG_STEPS, _NO_GAIN = 3, 1e-9
 # One wild value looks the same until its row's pull has fallen to that of the other rows. So a
-# column whose range is this many times a sample's typical distance gets as long as float64 allows.
-_WILD, _SAMPLE, _NO_GAIN_BESIDE_WILD = 1e6, 256, 1e-20
+# column whose range is this many times a sample's typical distance gets until that pull, which is
+# the gain times their ratio, is down to rounding.
+_WILD, _SAMPLE, _NO_PULL = 1e6, 256, 1e-14
 # By then a separating column has less than this share of the curvature that its spread suggests.
 _FLAT = 1e-5
 # A column is named if it gives this share of the largest move.
@@ -82,9 +84,8 @@ class Divergence:
             return None
         columns = _columns_without_curvature(hessian)
         columns = columns if len(columns) else ranked_columns(objective, direction)
-        if decrease > _NO_GAIN_BESIDE_WILD * value and _any_wild(objective, columns):
-            return None
-        return columns
+        ratio = _wildness(objective, columns)
+        return None if ratio > _WILD and decrease * ratio > _NO_PULL * value else columns
 
 
 def _columns_without_curvature(hessian: Hessian) -> Array:
@@ -104,8 +105,7 @@ def _columns_without_curvature(hessian: Hessian) -> Array:
     return ranked_columns(objective, np.abs(hessian.point.model) * flat, 0)
 
 
-def _any_wild(objective: Objective, columns: Array) -> bool:
-    values = sampled_values(objective.rows, _SAMPLE)[:, columns]
-    ranges = column_ranges(objective)[columns]
-    typical = robust_deviations(values, None)
-    return bool(((typical > 0) & (ranges > _WILD * typical)).any())
+def _wildness(objective: Objective, columns: Array) -> float:
+    """The largest ratio of a column's range to its typical distance."""
+    typical = robust_deviations(sampled_values(objective.rows, _SAMPLE)[:, columns], None)
+    return float((column_ranges(objective)[columns] * reciprocal(typical)).max(initial=0))

@@ -196,3 +196,21 @@ def test_many_classes_with_words_of_their_own_take_few_iterations():
     model = tw.LogisticRegression(l1_ratio=1).fit(scipy.sparse.csr_array(X, dtype=float), y)
     assert model.solver_ == "working-set"
     assert model.n_iter_ <= 10
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("density", [1.0, 0.15])
+def test_an_elastic_net_with_far_more_weights_than_rows(density, intercept):
+    X, y = wide(40, 1200, density)
+    parameters = {"alpha": 1e-3, "l1_ratio": 0.01, "fit_intercept": intercept}
+    model = tw.ElasticNet(**parameters).fit(X if density == 1 else scipy.sparse.csr_array(X), y)
+    assert np.count_nonzero(model.coef_) > 5 * len(X)
+    assert model.solver_ == "working-set"
+    # Any residuals give a lower bound. These are the best ones for the fit's signs.
+    A, b = (X - X.mean(axis=0), y - y.mean()) if intercept else (X, y)
+    free, l1, l2 = model.coef_ != 0, 1e-5 * len(y), 9.9e-4 * len(y)
+    B, signs = A[:, free], np.sign(model.coef_[free])
+    residuals = np.linalg.solve(B @ B.T + l2 * np.eye(len(y)), l2 * b + l1 * B @ signs)
+    excess = np.maximum(np.abs(residuals @ A) - l1, 0)
+    bound = residuals @ (b - residuals / 2) - excess @ excess / (2 * l2)
+    assert value(model, X, y) <= bound / len(y) * (1 + 2e-6)

@@ -87,4 +87,8 @@ class LassoIterate {
 // on the way stays there. Tells if the point is then the minimum over those that remain.
 bool solve_with_signs(LassoIterate& iterate, std::vector<Index> support, int threads);
 
+// Moves to within `gap` of the minimum by way of the dual, and tells if that lowered the model.
+// Every coordinate must have an L2 term, and the Hessian's `inner` must need only the states.
+bool solve_by_dual(LassoIterate& iterate, Coordinates all, double gap);
+
 }  // namespace thalweg

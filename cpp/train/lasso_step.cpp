@@ -30,6 +30,9 @@ constexpr double kFocusViolation = 0.8;
 constexpr double kFocusCost = 0.25;
 // Those end at this reduction, or when they have cost one sweep of all.
 constexpr double kFocusReduction = 0.1;
+// With more free coordinates than the Hessian's rank, the dual is solved once this many sweeps have
+// been made and as many are still to come. It takes about that many itself.
+constexpr Index kDualSweeps = 20;
 
 // Cyclic coordinate descent on some of the coordinates. Only the `outermost` has them all.
 class Descent {
@@ -39,6 +42,7 @@ class Descent {
         some_(some),
         limits_(limits),
         outermost_(outermost),
+        tries_dual_(outermost),
         subspace_(iterate, some),
         violations_(some.size()),
         factored_at_(iterate.spent) {}
@@ -68,7 +72,9 @@ class Descent {
       accelerates ? subspace_.minimise() : subspace_.forget();
       accelerates = subspace_.cost() < found.cost;
       if (outermost_) count == kRelaxedSweeps ? end_relaxation() : iterate_.hessian.tighten();
-      whole = solved = factor_if_faster(found, iterate_.spent - before);
+      history_.push_back(found.violation);
+      solved = factor_if_faster(found, iterate_.spent - before);
+      whole = solved || dual_if_faster(found);
     }
     return false;
   }
@@ -149,9 +155,22 @@ class Descent {
     return std::log(history_.back() / enough_) / fall * static_cast<double>(back);
   }
 
+  // Tells if the point has moved.
+  bool dual_if_faster(const Sweep& found) {
+    const Index rank = iterate_.hessian.most_rank;
+    if (!tries_dual_ || found.free <= rank || std::ssize(history_) < kDualSweeps) return false;
+    if (sweeps_left() < kDualSweeps) return false;
+    if (std::ranges::any_of(some_, [&](Index j) { return iterate_.model.l2[j] == 0; }))
+      return false;
+    end_relaxation();
+    history_.clear();
+    // A sweep's violation is about the gap times the free coordinates for each row.
+    const double gap = enough_ * static_cast<double>(rank) / static_cast<double>(2 * found.free);
+    return tries_dual_ = solve_by_dual(iterate_, some_, gap);
+  }
+
   // Tells if the point is then the minimum for its signs.
   bool factor_if_faster(const Sweep& found, double sweep_cost) {
-    history_.push_back(found.violation);
     const double affordable =
         std::min((iterate_.spent - factored_at_) / kSpentShare, sweeps_left() * sweep_cost);
     const auto side = static_cast<double>(found.free);
@@ -174,6 +193,7 @@ class Descent {
   Coordinates some_;
   LassoLimits limits_;
   bool outermost_;
+  bool tries_dual_;
   Subspace subspace_;
   std::vector<double> violations_;  // of the last sweep, by coordinate
   std::vector<double> history_;     // of the sweeps since the last factorisation

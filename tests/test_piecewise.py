@@ -264,13 +264,46 @@ def test_huber_on_constant_targets():
     assert model.intercept_ == 3
 
 
-@pytest.mark.parametrize(("year_column", "method"), [(False, "dual-ascent"), (True, "lbfgs")])
-def test_squared_hinge_on_text_takes_the_method_that_suits_it(year_column, method):
+def test_squared_hinge_on_text_is_fitted_by_coordinate_ascent():
     rng = np.random.default_rng(0)
     X = scipy.sparse.random_array((1500, 4000), density=0.004, rng=rng, format="csr")
-    y = (X @ rng.normal(size=(4000, 3))).argmax(axis=1)
-    if year_column:
-        X = scipy.sparse.hstack([X, rng.normal(2000, 10, (1500, 1))], format="csr")
-    model = tw.LinearSVC().fit(X, y)
+    model = tw.LinearSVC().fit(X, (X @ rng.normal(size=(4000, 3))).argmax(axis=1))
     assert model.converged_
-    assert model.solver_ == method
+    assert model.solver_ == "dual-ascent"
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        tw.LinearSVC(),
+        tw.LinearSVC(loss="hinge", fit_intercept=False),
+        tw.SGDClassifier(penalty="elasticnet", alpha=3e-3, solver="auto"),
+        tw.SGDRegressor("absolute_error", alpha=1e-2, solver="auto"),
+    ],
+)
+def test_coordinate_ascent_takes_raw_columns_beside_text(model):
+    (X, y), rng = zipf(260, 600, 10), np.random.default_rng(1)
+    start = rng.uniform(1e6, 2e6, 260)
+    raw = [rng.normal(2000, 10, 260), start, start + 1e3 * (y + 3 * rng.random(260))]
+    X = scipy.sparse.hstack([X, np.column_stack([*raw, rng.normal(size=260)])], format="csr")
+    assert assert_proven(model, X, y).solver_ == "dual-ascent"
+
+
+def test_rare_words_are_eliminated_sparsely(programs):
+    X = zipf(1100, 4000, 6)[0]
+    X = scipy.sparse.vstack([X, X[:100]], format="csr")
+    y = np.random.default_rng(0).normal(size=1200)
+    model = tw.QuantileRegressor(alpha=0).fit(X, y)
+    assert [name for name, *_ in programs] == ["SparseNormal"]
+    assert pinball(model, X, y) == pytest.approx(least_pinball(X, y, 0.5), rel=1e-6)
+
+
+def test_unpenalised_huber_on_many_levels_fits_each_level_by_itself(programs):
+    level, y = np.arange(3600) // 3, np.random.default_rng(0).standard_t(2, 3600)
+    X = scipy.sparse.csr_array((np.ones(3600), level, np.arange(3601)))
+    model = tw.SGDRegressor("huber", penalty=None, epsilon=0.5, solver="auto").fit(X, y)
+    assert programs[0][0] == "BlockNormal"
+    means = np.median(y.reshape(-1, 3), axis=1)
+    for _ in range(200):
+        means += (y.reshape(-1, 3) - means[:, None]).clip(-0.5, 0.5).mean(axis=1)
+    assert_allclose(model.predict(X), means[level], atol=0.02)

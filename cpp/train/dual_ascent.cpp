@@ -36,12 +36,13 @@ template <bool Thresholded>
 class Ascent {
  public:
   Ascent(const DualProblem& problem, const std::int64_t* active, Index count, DualPoint& point)
-      : problem_(problem), point_(point), coordinates_(count), order_(count) {
+      : problem_(problem), point_(point), block_(point.block), coordinates_(count), order_(count) {
     for (Index k = 0; k < count; ++k) {
       const Index term = active[k];
       const Index row = term < problem.rows.count ? term : term % problem.rows.count;
       const double gamma = problem.gamma != nullptr ? problem.gamma[term] : 0;
-      const double curvature = problem.squares[row] / problem.l2 + problem.coupling + gamma;
+      const double curvature =
+          problem.squares[row] / problem.l2 + block_dot(line_of(k), line_of(k)) + gamma;
       const Index start = problem.rows.starts[row];
       coordinates_[k] = {point.slopes[term],
                          0,
@@ -65,9 +66,7 @@ class Ascent {
       const double gap = sweep(steady && sweeps >= kPlainSweeps ? kMomentum : 0, work, member);
       steady = steady && gap < kRelapse * least;
       least = std::min(least, gap);
-      point_.intercept += problem_.coupling * point_.total;
-      // Slopes that do not sum to zero must be shrunk to prove anything, which costs about this.
-      if (!(gap + problem_.coupling * point_.total * point_.total > wanted)) break;
+      if (!(gap + move_anchor() > wanted)) break;
     }
     for (const Coordinate& each : coordinates_) point_.slopes[each.term] = each.slope;
     return work;
@@ -83,6 +82,43 @@ class Ascent {
   static constexpr Index kPlainSweeps = 12;
   // The cost of a step apart from its entries, in entries.
   static constexpr Index kStepCost = 8;
+
+  // Every row moves the block, so its L1 terms get a step after this many rows.
+  static constexpr Index kKinkPeriod = 64;
+
+  [[nodiscard]] const double* line_of(Index k) const { return block_.lines + k * block_.width; }
+
+  [[nodiscard]] double block_dot(const double* first, const double* second) const {
+    double sum = 0;
+    for (Index j = 0; j < block_.width; ++j) sum += first[j] * second[j];
+    return sum;
+  }
+
+  void add_to_block(const double* line, double change) const {
+    for (Index j = 0; j < block_.width; ++j) block_.weights[j] += change * line[j];
+  }
+
+  void step_kinks() const {
+    for (Index j = 0; j < block_.kinks; ++j) {
+      const double* line = block_.kink_lines + j * block_.width;
+      const double old = block_.kink_slopes[j];
+      const double unbounded = old - block_dot(line, block_.weights) / block_dot(line, line);
+      block_.kink_slopes[j] = std::clamp(unbounded, -problem_.l1, problem_.l1);
+      add_to_block(line, block_.kink_slopes[j] - old);
+    }
+  }
+
+  // Returns about what it would cost the gap to balance the slopes on the block's columns.
+  [[nodiscard]] double move_anchor() const {
+    double cost = 0;
+    for (Index j = 0; j < block_.width; ++j) {
+      const double move = block_.weights[j] - block_.anchor[j];
+      block_.anchor[j] = block_.weights[j];
+      block_.weights[j] += block_.carry[j] * move;
+      cost += move * move;
+    }
+    return cost;
+  }
 
   void shuffle(std::uint64_t& seed) {
     std::uint64_t state = seed = mix_bits(seed + 1);
@@ -136,11 +172,16 @@ class Ascent {
     Index kept = 0;
     for (Index k = 0; k < count; ++k) {
       if (k + 2 * kAhead < count) fetch(&coordinates_[order_[k + 2 * kAhead]]);
-      if (k + kAhead < count) fetch_entries(coordinates_[order_[k + kAhead]]);
+      if (k + kAhead < count) {
+        fetch_entries(coordinates_[order_[k + kAhead]]);
+        fetch(line_of(order_[k + kAhead]));
+      }
       Coordinate& at = coordinates_[order_[k]];
-      const double intercept = point_.intercept + problem_.coupling * point_.total;
+      if (block_.kinks > 0 && k % kKinkPeriod == 0) step_kinks();
+      const double* line = line_of(order_[k]);
+      const double dense = block_dot(line, block_.weights);
       const double gamma = problem_.gamma != nullptr ? problem_.gamma[at.term] : 0;
-      const double rise = at.target - gain * score(at) - intercept - gamma * at.slope;
+      const double rise = at.target - gain * score(at) - dense - gamma * at.slope;
       const double room = (rise > 0 ? at.upper : at.lower) - at.slope;
       work += at.length + kStepCost;
       member.spend(at.length + kStepCost);
@@ -158,7 +199,7 @@ class Ascent {
       const double slope = std::min(std::max(unbounded, at.lower), at.upper);
       at.change = slope - at.slope;
       add(at, at.change);
-      point_.total += at.change;
+      add_to_block(line, at.change);
       at.slope = slope;
     }
     order_.resize(kept);
@@ -171,6 +212,7 @@ class Ascent {
 
   const DualProblem& problem_;
   DualPoint& point_;
+  const Block block_;
   std::vector<Coordinate> coordinates_;
   std::vector<std::uint32_t> order_;
   double margin_ = std::numeric_limits<double>::infinity();

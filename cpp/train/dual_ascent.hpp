@@ -3,17 +3,23 @@
 
 #include <cstdint>
 
-#include "core/views.hpp"
+#include "train/sparse_rows.hpp"
 
 namespace thalweg {
 
-// CSR rows whose entries may be unsorted or repeated.
-struct SparseRows {
-  const double* values;
-  const std::int32_t* indices;
-  const std::int64_t* starts;
-  Index count;
-  Index columns;
+// The weights of a few dense columns, in coordinates in which a term's step moves them by its line.
+// See `HeavyColumns` in _solvers/piecewise/heavy.py.
+struct Block {
+  Index width;
+  const double* lines;  // one for each active term
+  // The share of a sweep's move that is made again when the anchor moves up.
+  const double* carry;
+  // An L1 strength is one more term, with one of these lines and slopes.
+  Index kinks;
+  const double* kink_lines;
+  double* kink_slopes;
+  double* anchor;
+  double* weights;
 };
 
 // Term i belongs to row i % rows.count. See `Terms` in _solvers/piecewise/terms.py.
@@ -26,16 +32,12 @@ struct DualProblem {
   const double* gamma;  // may be null
   double l2;
   double l1;
-  // An augmented Lagrangian holds the slopes' sum at zero with this strength. Zero for no
-  // intercept.
-  double coupling;
 };
 
 struct DualPoint {
   double* slopes;
   double* sums;  // Xᵀ·slopes
-  double total;  // of the slopes
-  double intercept;
+  Block block;
 };
 
 void squared_norms(const SparseRows& rows, double* squares);

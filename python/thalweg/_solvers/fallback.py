@@ -11,14 +11,12 @@ from .._problem.objective import Objective
 from .monitor import Monitor, Outcome, Solve
 from .newton.costs import Costs
 from .options import Options
-from .piecewise.solver import affordable_sweeps, solve_piecewise
+from .piecewise.solver import solve_piecewise
 
 # The least cost of the interior point method in quasi-Newton steps, and its usual factorisations.
 _STEPS, _FACTORISATIONS = 150, 20
 # Of `max_iter`, which leaves the rest to the second method.
 _MOST_SHARE = 0.7
-# Dual ascent slows on taller data, and stalls where one column holds this share of the rows' norms.
-_MOST_ROWS_PER_COLUMN, _DOMINANT_SHARE = 10, 0.2
 
 
 def solve_with_fallback(
@@ -26,8 +24,6 @@ def solve_with_fallback(
 ) -> Outcome:
     if objective.loss.dual_box is None or not objective.rows.random_access or monitor.stops_early:
         return first(objective, start, options, monitor)
-    if _suits_ascent(objective) and options.solver == "auto" and not start.any():
-        return solve_piecewise(objective, start, options, monitor)
     costs, side = Costs(objective), min(objective.rows.count, objective.rows.columns)
     steps = _FACTORISATIONS * costs.factorisation(side) / costs.one_pass
     with monitor.limited_to(int(max(_STEPS, min(steps, monitor.max_iter * _MOST_SHARE)))):
@@ -38,18 +34,6 @@ def solve_with_fallback(
     if not second.converged and _worst_gap(objective, outcome) < _worst_gap(objective, second):
         return outcome._replace(complaint=second.complaint)
     return second._replace(solver=f"{outcome.solver}+{second.solver}")
-
-
-def _suits_ascent(objective: Objective) -> bool:
-    """Whether X is like text, where a classifier's dual is the smaller and easier problem."""
-    rows, (centre, spread) = objective.rows, objective.coordinates[:2]
-    if not (rows.sparse and objective.loss.classifies and objective.penalty.smooth):
-        return False
-    wide = rows.columns * min(objective.shape[0], _MOST_ROWS_PER_COLUMN) >= rows.count
-    if spread is None or not (wide and affordable_sweeps(objective)):
-        return False
-    squares = spread if centre is None else spread + centre * centre
-    return bool(squares.max() < _DOMINANT_SHARE * squares.sum())
 
 
 def _worst_gap(objective: Objective, outcome: Outcome) -> float:

@@ -19,7 +19,7 @@ from .monitor import Monitor, Outcome
 from .newton.solver import TOL, solve_quasi_newton
 from .options import Options
 from .piecewise.program import Goal
-from .piecewise.solver import ROUNDING_COMPLAINT, solve_piecewise
+from .piecewise.solver import ROUNDING_COMPLAINT, is_mostly_levels, solve_piecewise
 from .piecewise.source import Source
 from .piecewise.terms import outliers_part, terms_of
 
@@ -60,7 +60,8 @@ class _Profile:
         self._source = Source(plain, terms_of(plain), centred=True)
         self.outliers = 2 * outliers_part(plain, self._source.terms)
         self._shares = self._source.terms.upper / self._source.terms.upper.sum()
-        self._tries_newton = objective.rows.count > _TALL * objective.rows.columns
+        rows = objective.rows
+        self._tries_newton = rows.count > _TALL * rows.columns and not is_mostly_levels(rows)
         self.names: dict[str, None] = {}
 
     def _at_scale(self, scale: float) -> Objective:

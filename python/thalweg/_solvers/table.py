@@ -21,7 +21,7 @@ from .monitor import Monitor, Outcome, Solve
 from .newton.solver import TOL, solve_newton, solve_quasi_newton
 from .options import DEFAULT_PATIENCE, Options
 from .piecewise.interior import FEW_CELLS
-from .piecewise.solver import solve_piecewise
+from .piecewise.solver import affordable_sweeps, is_mostly_levels, solve_piecewise
 from .wild_targets import solve_with_clipped_targets
 from .working_set.solver import solve_working_set
 
@@ -33,6 +33,8 @@ FIT_RULE, STREAM_RULE = "nadam", "adagrad"
 _BYTES_PER_WEIGHT, _PADDING, _TILE_BYTES = 200.0, 16, 2048
 # Past this objective on standardised targets, an exponential loss makes a warm start useless.
 _USELESS_START = 1e6
+# On taller data dual ascent is slower than quasi-Newton steps, however many the classes.
+_MOST_ROWS_PER_COLUMN = 10
 
 
 class Solver(NamedTuple):
@@ -51,7 +53,7 @@ class Solver(NamedTuple):
 def _solve_minibatch(
     objective: Objective, start: Array, options: Options, monitor: Monitor
 ) -> Outcome:
-    exact = _automatic(objective.problem, Options(), objective.rows)
+    exact = _automatic(objective.problem, Options(), objective.rows, warm=True)
     return solve_minibatch(exact.solve, objective, start, options, monitor)
 
 
@@ -66,7 +68,7 @@ PIECEWISE = Solver(
 MINIBATCH = PIECEWISE._replace(solve=_solve_minibatch, tol=MINIBATCH_TOL, minibatch=True)
 
 
-def _automatic(problem: Problem, options: Options, rows: Rows | None) -> Solver:
+def _automatic(problem: Problem, options: Options, rows: Rows | None, warm: bool) -> Solver:
     loss = problem.loss
     if loss.fits_scale:
         return JOINT_SCALE
@@ -79,19 +81,34 @@ def _automatic(problem: Problem, options: Options, rows: Rows | None) -> Solver:
         return WORKING_SET
     if problem.is_ridge:
         return LEAST_SQUARES
+    if loss.dual_box is None or rows is None or not rows.random_access:
+        return QUASI_NEWTON
     # On a tiny problem it costs no more to end at the limit of rounding.
-    tiny = rows is not None and rows.random_access and rows.count * (rows.columns + 1) <= FEW_CELLS
-    return PIECEWISE if tiny and loss.curvature_jumps else QUASI_NEWTON
+    if loss.curvature_jumps and rows.count * (rows.columns + 1) <= FEW_CELLS:
+        return PIECEWISE
+    if not problem.penalty.l2:
+        # With no penalty, the gap of Newton steps needs a Hessian of all the levels.
+        return PIECEWISE if is_mostly_levels(rows) else QUASI_NEWTON
+    # Dual ascent cannot start from given weights.
+    return PIECEWISE if not warm and _is_like_text(problem, rows) else QUASI_NEWTON
 
 
-def choose(problem: Problem, options: Options, rows: Rows | None) -> tuple[Solver, Options]:
+def _is_like_text(problem: Problem, rows: Rows) -> bool:
+    """Whether a classifier's dual is the smaller and easier problem."""
+    wide = rows.columns * min(problem.outputs, _MOST_ROWS_PER_COLUMN) >= rows.count
+    return rows.sparse and problem.loss.classifies and wide and affordable_sweeps(rows) > 0
+
+
+def choose(
+    problem: Problem, options: Options, rows: Rows | None, warm: bool = False
+) -> tuple[Solver, Options]:
     """The solver for `fit`, and the options with its rule named. Raises if it cannot serve.
 
     `rows` is None for a Dask collection that has not been read yet.
     """
     asked, loss = options.solver, problem.loss
     if asked == "auto":
-        solver = _automatic(problem, options, rows)
+        solver = _automatic(problem, options, rows, warm)
     else:
         solver = NEWTON if asked == "newton" else MINIBATCH
     if solver.needs_smooth_loss and not loss.smooth:
@@ -161,7 +178,7 @@ def solve(
     monitor: Monitor,
 ) -> tuple[Objective, Outcome]:
     """`warm` holds weights and intercepts to start from, in the user's units."""
-    solver, options = choose(problem, options, rows)
+    solver, options = choose(problem, options, rows, warm is not None)
     refuse_lazy_if_dense(options, rows)
     per_output = _BYTES_PER_WEIGHT * (rows.columns + _PADDING) + _TILE_BYTES * options.threads
     require_memory(

@@ -11,11 +11,15 @@ from ..._base.types import Array
 from ..._data.inputs import core_source
 from ..._data.rows import add
 from ..._linalg.qr import row_blocks
+from ..._linalg.sparse_cholesky import SparseCholesky
 
 # Rows that give the typical size of a column.
 _SAMPLE = 256
 # A sparse product costs about this many times a dense one, for each multiplication.
 _SPARSE_COST = 200
+# A sparse factorisation is tried up to this side, as its ordering takes a bit for each pair of
+# columns, and if the rows' pairs of entries could fill at most this share of the Gram matrix.
+_MOST_ORDERED, _FILLED = 50_000, 0.5
 
 
 def spread_evenly(count: int, size: int) -> Array:
@@ -65,9 +69,23 @@ class Design:
     def gram(self, weights: Array) -> Array:
         """Zᵀ·diag(weights)·Z."""
         if self.sparse and self._sparse_gram_pays:
-            gram: Array = (self.transposed.matrix @ self.scaled(weights)).toarray()
+            gram: Array = self.sparse_gram(weights).toarray()
             return gram
         return _core.weighted_gram(self._data, weights, self.threads)[:-1, :-1].copy()
+
+    def sparse_gram(self, weights: Array) -> Any:
+        return self.transposed.matrix @ self.scaled(weights)
+
+    @functools.cached_property
+    def sparse_cholesky(self) -> SparseCholesky | None:
+        """For the Gram matrix, if that is in large part empty."""
+        if not (self.sparse and self.columns <= _MOST_ORDERED):
+            return None
+        if np.square(np.diff(self.matrix.indptr), dtype=float).sum() > _FILLED * self.columns**2:
+            return None
+        # Entries of both signs could cancel, and leave out a place.
+        ones = self.matrix.astype(bool)
+        return SparseCholesky(ones.T.tocsr() @ ones, self.threads)
 
     @functools.cached_property
     def _sparse_gram_pays(self) -> bool:

@@ -9,12 +9,14 @@ from ..._base.types import EPSILON, Array
 from .design import Design
 from .interior import InteriorPoint
 from .program import Estimate, Goal, Program
-from .systems import BlockNormal, Normal, Orthogonal, System, Wide
+from .systems import BlockNormal, Normal, Orthogonal, SparseNormal, System, Wide
 
 # The side of the largest matrix that is factored, which takes about a minute for a whole fit.
 LARGEST_SIDE = 12_000
 # Below this many columns, eliminating a diagonal block saves nothing.
 _LEAST_BLOCK = 200
+# Above this side a sparse factorisation goes first, if it leaves this share of that side dense.
+_LEAST_SPARSE, _SPARSE_SHARE = 800, 0.7
 # Multiplications for one QR factorisation: a few seconds.
 _LARGEST_QR = 3e10
 # Copies of a matrix that factoring it makes.
@@ -24,6 +26,10 @@ _COPIES = 6
 _CANCELLING_DOUBLE, _CANCELLING_NARROW = 1e13, 1e3
 # A run also fails if it nears the bounds too soon, so later ones start this much further inside.
 _CAUTION = 1e5
+
+
+def _affords(side: int) -> bool:
+    return side <= LARGEST_SIDE and has_memory(8 * _COPIES * side**2)
 
 
 def _affords_qr(height: int, width: int) -> bool:
@@ -51,7 +57,10 @@ def _systems(program: Program) -> Iterator[System]:
     design = program.design
     rows, columns, side = design.rows, design.columns, factored_side(design)
     wide = side == rows and (2 * rows < columns or rows < columns > _LEAST_BLOCK)
-    if side > LARGEST_SIDE or not has_memory(8 * _COPIES * side**2):
+    sparse = design.sparse_cholesky if side > _LEAST_SPARSE else None
+    if sparse and sparse.dense_side < _SPARSE_SHARE * side and _affords(sparse.dense_side):
+        yield SparseNormal(design, sparse)
+    if not _affords(side):
         return
     if wide:
         yield Wide(program, orthogonal=False)

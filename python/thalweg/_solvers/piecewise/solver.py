@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..._base.types import Array
+from ..._data.rows import Rows
 from ..._problem.balance import has_wild_cells
 from ..._problem.certificate import FLOOR_SHARE, Certificate
 from ..._problem.objective import Objective
@@ -15,7 +16,7 @@ from ..monitor import Monitor, Outcome
 from ..newton.solver import TOL
 from ..options import Options
 from ..stochastic.minibatch import MinibatchFit
-from .ascent import SparseRows, ascend
+from .ascent import MOST_SWEEPS, SparseRows, ascend
 from .column_sets import solve_by_columns
 from .design import disjoint_columns
 from .direct import LARGEST_SIDE, factored_side, solve_program
@@ -32,13 +33,15 @@ _ROUGH = Options("nadam", tol=1e-2, random_state=0)
 _INTERIOR, _ASCENT = "interior-point", "dual-ascent"
 # Coordinate ascent needs tens of sweeps at best. It gets as many as would cost about a third of the
 # interior point method, if those are enough to be worth trying.
-_LEAST_SWEEPS, _MOST_SWEEPS = 40, 1e5
+_LEAST_SWEEPS = 40
 # What that third costs, in entries read by a sweep: for each row, and each product of a step.
 _ROW_COST, _PRODUCT_COST = 400, 0.05
 # A smaller matrix is factored in no time.
 _SMALL_SIDE = 200
 # Rows this short may be coded categories, whose levels the interior point method eliminates.
 _FEW_ENTRIES = 8
+# From this many levels, that is faster than Newton steps, which factor them all.
+_MANY_LEVELS = 1000
 # With more rows and columns than this, an L1 penalty is first tried on a few columns.
 _MANY_COLUMNS = 600
 # A cell this many times its column's typical size squares to more than Cholesky can resolve.
@@ -49,8 +52,8 @@ def solve_piecewise(
     objective: Objective, start: Array, options: Options, monitor: Monitor
 ) -> Outcome:
     """For any loss that has a `dual_box`, on rows with random access."""
-    sweeps = affordable_sweeps(objective)
-    rows = SparseRows.of(objective.rows.in_memory()) if sweeps else None
+    sweeps = affordable_sweeps(objective.rows) if objective.penalty.l2[:, 0].all() else 0
+    rows = SparseRows.of(objective) if sweeps else None
     solve = functools.partial(_solve_one, rows=rows, sweeps=sweeps)
     # A sweep runs on one thread, so outputs share the threads.
     threads = 1 if rows is None else options.threads
@@ -63,22 +66,30 @@ def solve_piecewise(
     return outcome
 
 
-def affordable_sweeps(objective: Objective) -> float:
-    rows = objective.rows
-    if not objective.penalty.l2[:, 0].all() or objective.frozen.size:
-        return 0
-    columns = rows.columns
+def _columns_besides_levels(rows: Rows) -> int:
     if rows.sparse and rows.entries_per_row <= _FEW_ENTRIES:
-        columns -= int(disjoint_columns(rows.in_memory().X).sum())
+        return rows.columns - int(disjoint_columns(rows.in_memory().X).sum())
+    return rows.columns
+
+
+def is_mostly_levels(rows: Rows) -> bool:
+    """Whether nearly all columns are the levels of a category, which no step has to factor."""
+    many = rows.random_access and rows.columns > _MANY_LEVELS
+    return many and _columns_besides_levels(rows) <= _SMALL_SIDE
+
+
+def affordable_sweeps(rows: Rows) -> float:
+    """Of dual coordinate ascent. Zero if it is not worth trying."""
+    columns = _columns_besides_levels(rows)
     side, length = sorted((rows.count, columns))
     if rows.sparse and side > LARGEST_SIDE:
-        return _MOST_SWEEPS
+        return MOST_SWEEPS
     products = side**3 / 3 + min(side**2 * length, rows.count * rows.entries_per_row**2 * side)
     entries = rows.count * (rows.entries_per_row + 8)
     sweeps = (
         _ROW_COST * (rows.count + rows.sparse * rows.columns) + _PRODUCT_COST * products
     ) / entries
-    return min(sweeps, _MOST_SWEEPS) if sweeps >= _LEAST_SWEEPS and side > _SMALL_SIDE else 0
+    return min(sweeps, MOST_SWEEPS) if sweeps >= _LEAST_SWEEPS and side > _SMALL_SIDE else 0
 
 
 def _on_all_rows(source: Source, start: Array, goal: Goal) -> Iterator[Estimate]:

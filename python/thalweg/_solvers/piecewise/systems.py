@@ -16,6 +16,7 @@ from ..._base.types import EPSILON, Array
 from ..._linalg.cholesky import Factored
 from ..._linalg.qr import column_norms
 from ..._linalg.rank import find_dependence
+from ..._linalg.sparse_cholesky import SparseCholesky
 from ..._linalg.vectors import reciprocal
 from .design import Design
 from .program import Program
@@ -88,6 +89,21 @@ class BlockNormal(Normal):
         solution[self._first] = self._pivots * (first - self._cross.scores(rest))
         solution[self._rest] = rest
         return solution
+
+
+class SparseNormal(Normal):
+    """Keeps ZᵀQZ sparse. On text, the rare words are then eliminated at little cost."""
+
+    def __init__(self, design: Design, cholesky: SparseCholesky) -> None:
+        super().__init__(design)
+        self._cholesky = cholesky
+
+    def factor(self, q: Array, d: Array) -> None:
+        self.q = q
+        self._cholesky.factor(self.design.sparse_gram(q), d, _JITTER)
+
+    def _inverse(self, vector: Array) -> Array:
+        return self._cholesky.solve(vector)
 
 
 class _Projection:

@@ -29,6 +29,8 @@ struct alignas(kCacheLine) Coordinate {
 inline void fetch([[maybe_unused]] const void* address) {
 #ifndef _MSC_VER
   __builtin_prefetch(address);
+  // Without this, GCC takes a loop that only prefetches to have no effect, and deletes it.
+  asm volatile("");
 #endif
 }
 
@@ -73,7 +75,9 @@ class Ascent {
   }
 
  private:
+  // Rows are prefetched this many steps ahead, unless they are few enough to stay in cache.
   static constexpr Index kAhead = 4;
+  static constexpr Index kCachedEntries = 1 << 18;
   // Longer steps save a fifth of the sweeps on text. Where many are needed, as for rows that are
   // nearly equal, momentum saves a third more. It can diverge, so it ends if the gap relapses.
   static constexpr double kRelaxation = 1.3;
@@ -166,13 +170,14 @@ class Ascent {
   double sweep(double momentum, Index& work, Member& member) {
     const auto count = static_cast<Index>(order_.size());
     const double gain = 1 / problem_.l2;
+    const bool prefetches = problem_.rows.starts[problem_.rows.count] > kCachedEntries;
     double gap = 0;
     double squares = 0;
     Index moved = 0;
     Index kept = 0;
     for (Index k = 0; k < count; ++k) {
       if (k + 2 * kAhead < count) fetch(&coordinates_[order_[k + 2 * kAhead]]);
-      if (k + kAhead < count) {
+      if (prefetches && k + kAhead < count) {
         fetch_entries(coordinates_[order_[k + kAhead]]);
         fetch(line_of(order_[k + kAhead]));
       }

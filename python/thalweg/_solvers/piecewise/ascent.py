@@ -35,7 +35,7 @@ _NO_BLOCK = (np.zeros(0),) * 6
 
 
 class SparseRows(NamedTuple):
-    """The rows as the core's sweeps take them, without the heavy columns, and their squared norms."""
+    """The rows less their heavy columns, as the core's sweeps take them, and their squares."""
 
     parts: tuple[Array, Array, Array, int]
     squares: Array
@@ -106,7 +106,7 @@ def ascend(source: Source, rows: SparseRows, goal: Goal, sweeps: float) -> Itera
     terms, columns, penalty = source.terms, source.columns, source.penalty
     l2, l1 = float(penalty.l2[0]), float(penalty.l1[0])
     coupling = max(_COUPLING * float(rows.squares.mean()) / l2, 1.0)
-    heavy = rows.dense and HeavyColumns(rows.dense, len(rows.heavy), l2, l1, coupling)
+    heavy = HeavyColumns(rows.dense, len(rows.heavy), l2, l1, coupling) if rows.dense else None
     slopes, sums = np.zeros(source.count), np.zeros(columns)
     sweep = len(rows.parts[0]) + 8 * source.count
     active, left = np.arange(source.count), sweeps * sweep

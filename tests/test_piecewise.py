@@ -307,3 +307,13 @@ def test_unpenalised_huber_on_many_levels_fits_each_level_by_itself(programs):
     for _ in range(200):
         means += (y.reshape(-1, 3) - means[:, None]).clip(-0.5, 0.5).mean(axis=1)
     assert_allclose(model.predict(X), means[level], atol=0.02)
+
+
+def test_times_in_nanoseconds_beside_text_fit_as_they_do_in_seconds():
+    X, y = zipf(260, 600, 10)
+    seconds = 1.6e9 + 1e7 * (y + 3 * np.random.default_rng(1).random(260))[:, None]
+    tables = [scipy.sparse.hstack([X, seconds * unit], format="csr") for unit in (1, 1e9)]
+    coarse, fine = (tw.LinearSVC(loss="hinge").fit(table, y) for table in tables)
+    assert fine.solver_ == "dual-ascent"
+    assert fine.n_iter_ <= coarse.n_iter_ + 1
+    assert_allclose(fine.coef_[0, :-1], coarse.coef_[0, :-1], atol=1e-2)

@@ -85,7 +85,7 @@ def _bound(source: Source, rows: SparseRows, heavy: HeavyColumns | None, slopes:
     sums = source.sums(feasible)[: source.columns]
     if heavy is not None and len(rows.heavy):
         # Centred columns give the same sums with less rounding.
-        sums[rows.heavy] = heavy.sums(feasible)[: len(rows.heavy)]
+        sums[rows.heavy] = heavy.sums(feasible)
     excess = np.abs(sums) - source.penalty.l1[0]
     np.maximum(excess, 0, out=excess)
     conjugate = float(np.einsum("i,i", excess, excess) / (2 * source.penalty.l2[0]))

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from ... import _core
+from ..._base.machine import has_memory
 from ..._base.types import Array
 from ..._data.inputs import core_source
 from ..._data.rows import add
@@ -20,6 +21,8 @@ _SPARSE_COST = 200
 # A sparse factorisation is tried up to this side, as its ordering takes a bit for each pair of
 # columns, and if the rows' pairs of entries could fill at most this share of the Gram matrix.
 _MOST_ORDERED, _FILLED = 50_000, 0.5
+# For each such pair: the Gram matrix, a copy of it, and the factor.
+_PAIR_BYTES = 50
 
 
 def spread_evenly(count: int, size: int) -> Array:
@@ -81,7 +84,9 @@ class Design:
         """For the Gram matrix, if that is in large part empty."""
         if not (self.sparse and self.columns <= _MOST_ORDERED):
             return None
-        if np.square(np.diff(self.matrix.indptr), dtype=float).sum() > _FILLED * self.columns**2:
+        pairs = np.square(np.diff(self.matrix.indptr), dtype=float).sum()
+        memory = _PAIR_BYTES * pairs + self.columns**2 / 8
+        if pairs > _FILLED * self.columns**2 or not has_memory(memory):
             return None
         # Entries of both signs could cancel, and leave out a place.
         ones = self.matrix.astype(bool)

@@ -10,6 +10,7 @@ import numpy as np
 from ..._base.types import Array
 from ..._problem.objective import Objective
 from .design import Design
+from .program import FEASIBLE
 from .terms import Terms
 
 # A column is heavy if its mean square is this share of those of all smaller columns together.
@@ -28,10 +29,11 @@ def heavy_columns(objective: Objective) -> Array:
         _, centre, spread, _ = rows.moments()
     squares = spread.copy() if centre is None else spread + centre * centre
     squares[objective.frozen] = 0
-    most = int(min(_MOST_PER_ENTRY * rows.entries_per_row, _MOST_HEAVY, rows.columns // 2))
+    half = np.count_nonzero(squares) // 2
+    most = int(min(_MOST_PER_ENTRY * rows.entries_per_row, _MOST_HEAVY, half))
     ascending = np.sort(squares)
     largest, smaller = ascending[len(squares) - most :], np.cumsum(ascending)[-most - 1 : -1]
-    heavy = largest[(largest > _HEAVY_SHARE * smaller) & (smaller > 0)]
+    heavy = largest[largest > _HEAVY_SHARE * smaller]
     return np.flatnonzero(squares >= heavy.min(initial=np.inf))
 
 
@@ -64,11 +66,8 @@ class HeavyColumns:
         summed: Array = values.reshape(-1, self._design.rows).sum(axis=0)
         return summed
 
-    def sums(self, slopes: Array) -> Array:
-        return self._design.sums(self._by_row(slopes))
-
     def _with_kinks(self, slopes: Array) -> Array:
-        sums = self.sums(slopes)
+        sums = self._design.sums(self._by_row(slopes))
         sums[: len(self._kink_slopes)] += self._kink_slopes
         return sums
 
@@ -102,3 +101,11 @@ class HeavyColumns:
             moves = np.resize(moves, len(slopes)).clip(-1, 1)
             slopes = slopes + room * moves
         return slopes
+
+    def sums(self, slopes: Array) -> Array:
+        """Of the penalised columns. One that balances the penalty up to rounding does so exactly."""
+        sums, wanted = self._with_kinks(slopes), self._l2 * self.weights
+        allowance = FEASIBLE * self._design.absolute_sums(self._by_row(np.abs(slopes)))
+        sums = np.where(np.abs(sums - wanted) <= allowance, wanted, sums)
+        sums[: len(self._kink_slopes)] -= self._kink_slopes
+        return sums[: self._count]

@@ -9,7 +9,7 @@ from .design import Design
 from .terms import Terms
 
 # A column's sum counts as feasible if changing the column's values by this share would make it so.
-_FEASIBLE = 256 * EPSILON
+FEASIBLE = 256 * EPSILON
 # The weights count as wholly wrong from a relative gap of the inverse of this.
 _DISTANCE_PER_GAP = 100.0
 # Float64 resolves no gap below this share of the objective.
@@ -112,7 +112,7 @@ class Program(NamedTuple):
     def allowance(self, slopes: Array) -> Array:
         """How far rounding alone may leave each column's sum from the value that it should have."""
         sizes = self.design.absolute_sums(slopes) + self.design.typical * np.abs(slopes).mean()
-        allowance: Array = _FEASIBLE * sizes
+        allowance: Array = FEASIBLE * sizes
         return allowance
 
     def bound(

@@ -1,7 +1,7 @@
 """The statistics of columns that centring and scaling come from."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -47,17 +47,19 @@ def weighted_quantiles(values: Array, levels: Array | float, weights: Array | No
     return quantiles
 
 
-def robust_deviations(values: Array, weights: Array | None, middle: Array | None = None) -> Array:
-    """Each column's scaled median distance from `middle`, which by default is its median.
-
-    Ties with the middle and fill values are left out. A constant column gives zero.
-    """
-    middle = weighted_quantiles(values, 0.5, weights) if middle is None else middle
-    each = zip(values.T, middle.tolist(), strict=True)
-    return np.array([_NORMAL_MAD * _median_distance(column, weights, at) for column, at in each])
+def robust_deviations(values: Array, weights: Array | None) -> Array:
+    """Each column's `median_distance` from its median, scaled like a standard deviation."""
+    each = zip(values.T, weighted_quantiles(values, 0.5, weights).tolist(), strict=True)
+    return np.array([_NORMAL_MAD * median_distance(column, weights, at) for column, at in each])
 
 
-def _median_distance(values: Array, weights: Array | None, middle: float) -> float:
+def median_distance(
+    values: Array,
+    weights: Array | None,
+    middle: float,
+    quantiles: Callable[[Array, float, Array | None], Array] = weighted_quantiles,
+) -> float:
+    """From `middle`, leaving out ties with it and fill values. Zero if all values are ties."""
     distances = np.abs(values - middle)
     # A fill value may outnumber the measured ones, but it is only one of the distinct values.
     distinct = np.unique(distances[distances > 0])
@@ -68,7 +70,7 @@ def _median_distance(values: Array, weights: Array | None, middle: float) -> flo
     def median_up_to(limit: float) -> float:
         kept = (distances >= distinct[0]) & (distances <= limit)
         shares = None if weights is None else weights[kept]
-        return float(weighted_quantiles(distances[kept], 0.5, shares))
+        return float(quantiles(distances[kept], 0.5, shares))
 
     if len(distinct) <= _MOST_FILLS and distinct[0] >= _LEAST_FILL:
         # Such data has no size of its own, so it gets the unit, if that is above its rounding.

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._base.types import Array
 from .._data.local import LocalRows
-from .._data.moments import Moments, robust_deviations, weighted_quantiles
+from .._data.moments import Moments, median_distance, robust_deviations, weighted_quantiles
 from .._data.rows import Rows
 from .._model.problem import Problem
 
@@ -16,6 +16,8 @@ SQUARABLE = 1e140
 _LARGEST_EXPONENT = 1000
 # Rows that give a robust size to within a few percent.
 _SAMPLE = 4096
+# About the ratio of the standard deviation of normal data to its median absolute deviation.
+_MAD_TO_DEVIATION = 1.5
 
 
 def scaling_from(moments: Moments, problem: Problem) -> tuple[Array, Array]:
@@ -48,9 +50,18 @@ def target_scaling(rows: Rows, problem: Problem) -> tuple[Array, Array]:
         kind = problem.loss.parameter
         level = problem.parameter if kind is not None and kind.is_level else None
         targets, weights = _sample(rows, None)
-        shift = weighted_quantiles(targets, level or 0.5, weights)
-    robust = robust_deviations(*_sample(rows, shift), shift)
-    return shift, np.where(robust > 0, robust, size)
+        shift = _quantiles(targets, level or 0.5, weights)
+    targets, weights = _sample(rows, shift)
+    each = zip(targets.T, shift.tolist(), strict=True)
+    distances = np.array([median_distance(column, weights, at, _quantiles) for column, at in each])
+    return shift, np.where(distances > 0, _MAD_TO_DEVIATION * distances, size)
+
+
+def _quantiles(values: Array, level: Array | float, weights: Array | None) -> Array:
+    """Interpolated where the weights allow, which steadies those of a stream's small chunks."""
+    if weights is None:
+        return np.asarray(np.quantile(values, level, 0))
+    return weighted_quantiles(values, level, weights)
 
 
 def _sample(rows: Rows, middle: Array | None) -> tuple[Array, Array | None]:

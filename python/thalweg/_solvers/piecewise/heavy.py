@@ -29,7 +29,7 @@ def heavy_columns(objective: Objective) -> Array:
         _, centre, spread, _ = rows.moments()
     squares = spread.copy() if centre is None else spread + centre * centre
     squares[objective.frozen] = 0
-    half = np.count_nonzero(squares) // 2
+    half = int(np.count_nonzero(squares)) // 2
     most = int(min(_MOST_PER_ENTRY * rows.entries_per_row, _MOST_HEAVY, half))
     ascending = np.sort(squares)
     largest, smaller = ascending[len(squares) - most :], np.cumsum(ascending)[-most - 1 : -1]
@@ -103,7 +103,7 @@ class HeavyColumns:
         return slopes
 
     def sums(self, slopes: Array) -> Array:
-        """Of the penalised columns. One that balances the penalty up to rounding does so exactly."""
+        """Of the penalised columns. What is left of their balance at rounding's level is zero."""
         sums, wanted = self._with_kinks(slopes), self._l2 * self.weights
         allowance = FEASIBLE * self._design.absolute_sums(self._by_row(np.abs(slopes)))
         sums = np.where(np.abs(sums - wanted) <= allowance, wanted, sums)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..._base.types import Array
+from ..._base.types import EPSILON, Array
 from ..._data.rows import Rows
 from ..._problem.balance import has_wild_cells
 from ..._problem.certificate import FLOOR_SHARE, Certificate
@@ -46,6 +46,9 @@ _MANY_LEVELS = 1000
 _MANY_COLUMNS = 600
 # A cell this many times its column's typical size squares to more than Cholesky can resolve.
 _WILD = 1e4
+# Adding the targets' shift rounds the intercept, which would show where the lower bound is tight.
+# The gap includes that up to this share of itself. Beyond it, the proof holds up to rounding.
+_ROUNDING_SHARE = 0.01
 
 
 def solve_piecewise(
@@ -165,9 +168,10 @@ def _solve_one(
             break
     if not names:
         monitor.record(objective, best.weights, np.array([best.value]), 1.0)
-    certificate = Certificate(
-        *np.array([[best.value], [max(best.value - best.bound, 0)], [baseline]])
-    )
+    gap = max(best.value - best.bound, 0)
+    shift = objective.coordinates.target_shift / objective.coordinates.target_size
+    gap += min(EPSILON * abs(float(shift[0])), _ROUNDING_SHARE * gap)
+    certificate = Certificate(*np.array([[best.value], [gap], [baseline]]))
     converged = tol is not None and certificate.meets(objective, tol)
     if converged or tol is None or monitor.overfitting:
         complaint = ""

@@ -212,8 +212,8 @@ class Ascent {
     return gap;
   }
 
-  // In root mean squares of the last sweep's violations.
-  static constexpr double kMargin = 1.5;
+  // In root mean squares of the last sweep's violations. Half or 1.5 times this is slower on text.
+  static constexpr double kMargin = 1;
 
   const DualProblem& problem_;
   DualPoint& point_;

@@ -23,7 +23,7 @@ CORES = 16
 
 def projected(case: str, work: Callable[[int], object]) -> Result:
     one, runs = seconds(lambda: work(1), 0), []
-    with mock.patch("thalweg._base.machine._cores", lambda _: CORES):
+    with mock.patch("thalweg._base.machine._cores", return_value=CORES):
         for _ in range(2):
             start = time.perf_counter()
             alone, shared, weighted_jobs = _core.project(lambda: work(CORES))

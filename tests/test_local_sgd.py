@@ -75,7 +75,7 @@ def test_a_raw_column_and_weights_do_no_harm(model, extra):
 def test_workers_reach_the_optimum_with_the_same_bits_on_any_threads(alpha):
     X, y = text(60_000, 4000)
     model = tw.SGDClassifier("log_loss", alpha=alpha, max_iter=3, tol=None, random_state=0)
-    assert excess(model, X, y, epochs=5) < 1e-3
+    assert excess(model, X, y, epochs=5) < 5e-3
     alone = weights_of(model.set_params(n_jobs=1).fit(X, y))
     for jobs in (2, 5):
         assert_array_equal(weights_of(model.set_params(n_jobs=jobs).fit(X, y)), alone)

@@ -15,7 +15,8 @@ from .support import ESTIMATORS, sample
 
 
 def expected_failures(model):
-    if model.solver == "auto":
+    # The check's regression problem is so small that the exact method finishes it.
+    if not isinstance(model, tw.SGDClassifier):
         return {}
     reason = "stochastic steps on copies of a row are not those on one weighted row"
     return {

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/prefetch.hpp"
 #include "runtime/threads.hpp"
 #include "train/buffer.hpp"
 #include "train/row_stream.hpp"
@@ -26,22 +27,17 @@ struct alignas(kCacheLine) Coordinate {
   std::uint32_t term;
 };
 
-inline void fetch([[maybe_unused]] const void* address) {
-#ifndef _MSC_VER
-  __builtin_prefetch(address);
-#endif
-}
-
 template <bool Thresholded>
 class Ascent {
  public:
   Ascent(const DualProblem& problem, const std::int64_t* active, Index count, DualPoint& point)
-      : problem_(problem), point_(point), coordinates_(count), order_(count) {
+      : problem_(problem), point_(point), block_(point.block), coordinates_(count), order_(count) {
     for (Index k = 0; k < count; ++k) {
       const Index term = active[k];
       const Index row = term < problem.rows.count ? term : term % problem.rows.count;
       const double gamma = problem.gamma != nullptr ? problem.gamma[term] : 0;
-      const double curvature = problem.squares[row] / problem.l2 + problem.coupling + gamma;
+      const double curvature =
+          problem.squares[row] / problem.l2 + block_dot(line_of(k), line_of(k)) + gamma;
       const Index start = problem.rows.starts[row];
       coordinates_[k] = {point.slopes[term],
                          0,
@@ -65,16 +61,16 @@ class Ascent {
       const double gap = sweep(steady && sweeps >= kPlainSweeps ? kMomentum : 0, work, member);
       steady = steady && gap < kRelapse * least;
       least = std::min(least, gap);
-      point_.intercept += problem_.coupling * point_.total;
-      // Slopes that do not sum to zero must be shrunk to prove anything, which costs about this.
-      if (!(gap + problem_.coupling * point_.total * point_.total > wanted)) break;
+      if (!(gap + move_anchor() > wanted)) break;
     }
     for (const Coordinate& each : coordinates_) point_.slopes[each.term] = each.slope;
     return work;
   }
 
  private:
+  // Rows are prefetched this many steps ahead, unless they are few enough to stay in cache.
   static constexpr Index kAhead = 4;
+  static constexpr Index kCachedEntries = 1 << 18;
   // Longer steps save a fifth of the sweeps on text. Where many are needed, as for rows that are
   // nearly equal, momentum saves a third more. It can diverge, so it ends if the gap relapses.
   static constexpr double kRelaxation = 1.3;
@@ -83,6 +79,43 @@ class Ascent {
   static constexpr Index kPlainSweeps = 12;
   // The cost of a step apart from its entries, in entries.
   static constexpr Index kStepCost = 8;
+
+  // Every row moves the block, so its L1 terms get a step after this many rows.
+  static constexpr Index kKinkPeriod = 64;
+
+  [[nodiscard]] const double* line_of(Index k) const { return block_.lines + k * block_.width; }
+
+  [[nodiscard]] double block_dot(const double* first, const double* second) const {
+    double sum = 0;
+    for (Index j = 0; j < block_.width; ++j) sum += first[j] * second[j];
+    return sum;
+  }
+
+  void add_to_block(const double* line, double change) const {
+    for (Index j = 0; j < block_.width; ++j) block_.weights[j] += change * line[j];
+  }
+
+  void step_kinks() const {
+    for (Index j = 0; j < block_.kinks; ++j) {
+      const double* line = block_.kink_lines + j * block_.width;
+      const double old = block_.kink_slopes[j];
+      const double unbounded = old - block_dot(line, block_.weights) / block_dot(line, line);
+      block_.kink_slopes[j] = std::clamp(unbounded, -problem_.l1, problem_.l1);
+      add_to_block(line, block_.kink_slopes[j] - old);
+    }
+  }
+
+  // Returns about what it would cost the gap to balance the slopes on the block's columns.
+  [[nodiscard]] double move_anchor() const {
+    double cost = 0;
+    for (Index j = 0; j < block_.width; ++j) {
+      const double move = block_.weights[j] - block_.anchor[j];
+      block_.anchor[j] = block_.weights[j];
+      block_.weights[j] += block_.carry[j] * move;
+      cost += move * move;
+    }
+    return cost;
+  }
 
   void shuffle(std::uint64_t& seed) {
     std::uint64_t state = seed = mix_bits(seed + 1);
@@ -122,25 +155,31 @@ class Ascent {
 
   void fetch_entries(const Coordinate& at) const {
     const Index end = at.start + std::min<Index>(at.length, 128);
-    for (Index k = at.start; k < end + 7; k += 8) fetch(problem_.rows.values + k);
-    for (Index k = at.start; k < end + 15; k += 16) fetch(problem_.rows.indices + k);
+    for (Index k = at.start; k < end + 7; k += 8) prefetch(problem_.rows.values + k);
+    for (Index k = at.start; k < end + 15; k += 16) prefetch(problem_.rows.indices + k);
   }
 
   // Returns the sum of the terms' gaps, each as it was just before its step.
   double sweep(double momentum, Index& work, Member& member) {
     const auto count = static_cast<Index>(order_.size());
     const double gain = 1 / problem_.l2;
+    const bool prefetches = problem_.rows.starts[problem_.rows.count] > kCachedEntries;
     double gap = 0;
     double squares = 0;
     Index moved = 0;
     Index kept = 0;
     for (Index k = 0; k < count; ++k) {
-      if (k + 2 * kAhead < count) fetch(&coordinates_[order_[k + 2 * kAhead]]);
-      if (k + kAhead < count) fetch_entries(coordinates_[order_[k + kAhead]]);
+      if (k + 2 * kAhead < count) prefetch(&coordinates_[order_[k + 2 * kAhead]]);
+      if (prefetches && k + kAhead < count) {
+        fetch_entries(coordinates_[order_[k + kAhead]]);
+        prefetch(line_of(order_[k + kAhead]));
+      }
       Coordinate& at = coordinates_[order_[k]];
-      const double intercept = point_.intercept + problem_.coupling * point_.total;
+      if (block_.kinks > 0 && k % kKinkPeriod == 0) step_kinks();
+      const double* line = line_of(order_[k]);
+      const double dense = block_dot(line, block_.weights);
       const double gamma = problem_.gamma != nullptr ? problem_.gamma[at.term] : 0;
-      const double rise = at.target - gain * score(at) - intercept - gamma * at.slope;
+      const double rise = at.target - gain * score(at) - dense - gamma * at.slope;
       const double room = (rise > 0 ? at.upper : at.lower) - at.slope;
       work += at.length + kStepCost;
       member.spend(at.length + kStepCost);
@@ -158,7 +197,7 @@ class Ascent {
       const double slope = std::min(std::max(unbounded, at.lower), at.upper);
       at.change = slope - at.slope;
       add(at, at.change);
-      point_.total += at.change;
+      add_to_block(line, at.change);
       at.slope = slope;
     }
     order_.resize(kept);
@@ -166,11 +205,12 @@ class Ascent {
     return gap;
   }
 
-  // In root mean squares of the last sweep's violations.
-  static constexpr double kMargin = 1.5;
+  // In root mean squares of the last sweep's violations. Half or 1.5 times this is slower on text.
+  static constexpr double kMargin = 1;
 
   const DualProblem& problem_;
   DualPoint& point_;
+  const Block block_;
   std::vector<Coordinate> coordinates_;
   std::vector<std::uint32_t> order_;
   double margin_ = std::numeric_limits<double>::infinity();

@@ -125,10 +125,10 @@ class RelayEpoch {
     }
   }
 
-  // Memory would idle during the steps, so they ask for the rows of the next turn.
+  // Memory would idle during the steps, so they ask for half the rows of the next turn.
   void request(const RowId* ids, Index first, Index end) const {
     const char* values = static_cast<const char*>(data_.x.values);
-    for (Index i = first; stored_bytes_ > 0 && i < end; ++i) {
+    for (Index i = first; stored_bytes_ > 0 && i < end; i += 2) {
       const char* row = values + ids[i] * row_step_;
       for (Index byte = 0; byte < stored_bytes_; byte += kCacheLine) prefetch(row + byte);
       prefetch(row + stored_bytes_ - 1);

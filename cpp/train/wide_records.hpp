@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "core/prefetch.hpp"
 #include "runtime/target.hpp"
 #include "train/problem.hpp"
 
@@ -45,10 +46,8 @@ inline double step_scale(double column_scale, double count, double weight) {
 }
 
 template <class T>
-void prefetch_range([[maybe_unused]] const T* first, [[maybe_unused]] Index size) {
-#ifdef __GNUC__
-  for (Index i = 0; i < size; i += kCacheLine / Index{sizeof(T)}) __builtin_prefetch(first + i);
-#endif
+void prefetch_range(const T* first, Index size) {
+  for (Index i = 0; i < size; i += kCacheLine / Index{sizeof(T)}) prefetch(first + i);
 }
 
 // The arrays have a value for each output.

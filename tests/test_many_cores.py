@@ -72,7 +72,7 @@ def test_passes_split_by_columns_keep_their_bits(target, case):
 
     alone = flat(passes(1))
     assert np.isfinite(alone).all()
-    for threads in (7, 16):
+    for threads in (13, 32):
         assert_array_equal(flat(passes(threads)), alone)
 
 
@@ -80,7 +80,7 @@ def test_passes_split_by_columns_keep_their_bits(target, case):
 def test_a_wide_pass_has_more_jobs_than_chunks(case):
     make, outputs = WIDE[case]
     rows_on, loss, model = problem(make(), outputs)
-    rows = rows_on(16)
+    rows = rows_on(32)
     assert mean_tasks(lambda: rows.sums(loss, model, True, Curvature.NONE)) > 10
 
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 // No copy of such a function is emitted, so none can carry one SIMD target's code to another.
 #ifdef _MSC_VER
@@ -80,5 +81,9 @@ template <class Value>
 inline constexpr bool kFitsFloat = sizeof(Value) <= 2;
 template <>
 inline constexpr bool kFitsFloat<float> = true;
+
+// Whether rows of a type have kernels that read them where they lie. The others are packed first.
+template <class Value>
+inline constexpr bool kHasRowKernels = sizeof(Value) == 1 || !std::is_integral_v<Value>;
 
 }  // namespace thalweg

@@ -28,8 +28,8 @@ struct Features {
 
   [[nodiscard]] THALWEG_ALWAYS_INLINE bool is_double() const { return type == ValueType::kDouble; }
 
-  [[nodiscard]] THALWEG_ALWAYS_INLINE bool is_floating() const {
-    return is_double() || type == ValueType::kFloat;
+  [[nodiscard]] THALWEG_ALWAYS_INLINE Index value_bytes() const {
+    return with_value_type(type, [](auto value) { return Index{sizeof value}; });
   }
 };
 
@@ -60,7 +60,7 @@ struct RowList {
   const void* now[kMostTileRows];
   const void* later[kMostTileRows];
   const T* centre;  // still to be subtracted
-  bool is_double;
+  ValueType type;
   bool single_sweep;  // no gradient follows, so the scores do all the prefetching
 };
 

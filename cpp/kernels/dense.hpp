@@ -40,9 +40,8 @@ void scores(const Tile<T>& tile, const T* model, Index step) {
     scores_by_product(tile, model, step);
     return;
   }
-  const auto dots = tile.list->is_double ? scores_by_dots<T, T> : scores_by_dots<float, T>;
   for (Index output = 0; output < tile.outputs; ++output) {
-    dots(tile, model + output * step, tile.score + output * tile.pitch);
+    scores_by_dots(tile, model + output * step, tile.score + output * tile.pitch);
   }
 }
 
@@ -53,10 +52,9 @@ THALWEG_FLATTEN void gradient(const Tile<T>& tile, const T* slope, Index outputs
     multiply<T>({slope, tile.pitch, 1, tile.x, tile.stride, sums, step, tile.rows, add}, outputs,
                 vectors_in<T>(tile.columns));
   }
-  const auto by_rows = tile.list->is_double ? gradient_by_rows<T, T> : gradient_by_rows<float, T>;
   for (Index output = 0; output < outputs; ++output) {
     const T* line = slope + output * tile.pitch;
-    if (tile.x == nullptr) by_rows(tile, line, sums + output * step, add);
+    if (tile.x == nullptr) gradient_by_rows(tile, line, sums + output * step, add);
     if (!tile.has_intercept) continue;
     Vec<T> total = load(line);
     for (Index row = kLanes<T>; row < tile.rows; row += kLanes<T>) total += load(line + row);
@@ -142,7 +140,8 @@ THALWEG_FLATTEN void moments_of(const Tile<T> tile, T* lines, Index step) {
 
 template <class T>
 void moments(const Tile<T>& tile, T* lines, Index step) {
-  (tile.list->is_double ? moments_of<T, T> : moments_of<float, T>)(tile, lines, step);
+  with_source(*tile.list,
+              [&]<class Source>(Source /*tag*/) { moments_of<Source>(tile, lines, step); });
 }
 
 }  // namespace thalweg::THALWEG_TARGET

@@ -4,15 +4,24 @@
 #pragma once
 
 #include "core/views.hpp"
-#include "simd/vector.hpp"
+#include "simd/widen.hpp"
 
 namespace thalweg::THALWEG_TARGET {
 
+// Calls `body(Source{})` with the type of the listed rows.
+template <class T, class Body>
+THALWEG_INLINE void with_source(const RowList<T>& list, const Body& body) {
+  with_value_type(list.type, [&]<class Source>(Source tag) {
+    if constexpr (kHasRowKernels<Source> && sizeof(Source) <= sizeof(T)) body(tag);
+  });
+}
+
 // Rows of up to this many vectors have code for their exact width, with no loop over the columns.
-inline constexpr Index kNarrowVectors = 4;
+template <class Source>
+inline constexpr Index kNarrowVectors = std::is_floating_point_v<Source> ? 4 : 0;
 
 // Calls `body.operator()<Vectors>()` with the vectors in a row, or with zero if there are many.
-template <Index Vectors = kNarrowVectors, class Body>
+template <Index Vectors, class Body>
 THALWEG_INLINE void with_width(Index vectors, const Body& body) {
   if constexpr (Vectors > 0) {
     if (vectors != Vectors) return with_width<Vectors - 1>(vectors, body);
@@ -40,7 +49,7 @@ THALWEG_INLINE void sweep_rows(const RowList<T>& list, Index first, Index column
     unrolled<Rows>([&](Index i) { x[i] = read(now[i] + j) - shift; });
     body(j, x);
   };
-  const auto whole = [](const Source* from) { return load_as<T>(from); };
+  const auto whole = [](const Source* from) { return widen<T>(from); };
   Index j = 0;
   if constexpr (Vectors > 0) {
     unrolled<Vectors - 1>([&](Index v) { visit(v * kLanes<T>, whole); });
@@ -49,7 +58,7 @@ THALWEG_INLINE void sweep_rows(const RowList<T>& list, Index first, Index column
     for (; j + kLanes<T> <= columns; j += kLanes<T>) visit(j, whole);
     if (j == columns) return;
   }
-  visit(j, [&](const Source* from) { return load_first<T>(from, columns - j); });
+  visit(j, [&](const Source* from) { return widen_first<T>(from, columns - j); });
 }
 
 template <Index Rows, class T>
@@ -107,11 +116,14 @@ THALWEG_OUT_OF_LINE void scores_of_width(const Tile<T>& view, const T* weights, 
   }
 }
 
-template <class Source, class T>
+template <class T>
 void scores_by_dots(const Tile<T>& tile, const T* weights, T* scores) {
-  with_width(vectors_in<T>(tile.columns), [&]<Index Vectors>() {
-    if (tile.list->single_sweep) return scores_of_width<Source, Vectors, 4>(tile, weights, scores);
-    scores_of_width<Source, Vectors, 2>(tile, weights, scores);
+  with_source(*tile.list, [&]<class Source>(Source /*tag*/) {
+    with_width<kNarrowVectors<Source>>(vectors_in<T>(tile.columns), [&]<Index Vectors>() {
+      if (tile.list->single_sweep)
+        return scores_of_width<Source, Vectors, 4>(tile, weights, scores);
+      scores_of_width<Source, Vectors, 2>(tile, weights, scores);
+    });
   });
 }
 
@@ -147,10 +159,13 @@ THALWEG_OUT_OF_LINE void gradient_of_width(const Tile<T>& view, const T* slope, 
   unrolled<Vectors>([&](Index v) { store(sums + v * kLanes<T>, held[v]); });
 }
 
-template <class Source, class T>
+template <class T>
 void gradient_by_rows(const Tile<T>& tile, const T* slope, T* sums, bool add) {
-  with_width(vectors_in<T>(tile.columns),
-             [&]<Index Vectors>() { gradient_of_width<Source, Vectors>(tile, slope, sums, add); });
+  with_source(*tile.list, [&]<class Source>(Source /*tag*/) {
+    with_width<kNarrowVectors<Source>>(vectors_in<T>(tile.columns), [&]<Index Vectors>() {
+      gradient_of_width<Source, Vectors>(tile, slope, sums, add);
+    });
+  });
 }
 
 }  // namespace thalweg::THALWEG_TARGET

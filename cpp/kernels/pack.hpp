@@ -18,9 +18,7 @@ THALWEG_FLATTEN void pack_rows(const Features x, const Selection rows, const T* 
     const Source* from = values + rows.ids[row] * x.row_step;
     const Source* later = values + rows.ids[row + rows.ahead] * x.row_step;
     T* to = tile.x + row * tile.stride;
-    const auto copy = [&](Index j) {
-      store(to + j, widen<T>(from + j, kLanes<T>) - load(centre + j));
-    };
+    const auto copy = [&](Index j) { store(to + j, widen<T>(from + j) - load(centre + j)); };
     Index j = 0;
     for (; j + kPerLine <= x.columns; j += kPerLine) {
       prefetch(later + j);
@@ -29,7 +27,7 @@ THALWEG_FLATTEN void pack_rows(const Features x, const Selection rows, const T* 
     if (j < x.columns) {
       prefetch(later + j);
       for (; j < whole; j += kLanes<T>) copy(j);
-      if (j < x.columns) store(to + j, widen<T>(from + j, x.columns - j) - load(centre + j));
+      if (j < x.columns) store(to + j, widen_first<T>(from + j, x.columns - j) - load(centre + j));
     }
     prefetch(later + x.columns - 1);
   }
@@ -46,7 +44,7 @@ THALWEG_FLATTEN void pack_run(const Source* from, const Source* later, const Fea
       square[i] = Vec<T>(0);
       if (j + i < x.columns) {
         prefetch(later + offset);
-        square[i] = widen<T>(from + offset, kLanes<T>);
+        square[i] = widen<T>(from + offset);
       }
     });
     transpose<T>(square);
@@ -95,8 +93,7 @@ THALWEG_FLATTEN void pack_sparse(const Features& x, const Selection rows, const 
 template <class T>
 void list_rows(const Features& x, const Selection rows, RowList<T>& list) {
   const auto* values = static_cast<const char*>(x.values);
-  const Index item = x.is_double() ? sizeof(double) : sizeof(float);
-  const Index step = x.row_step * item;
+  const Index step = x.row_step * x.value_bytes();
   Index row = 0;
   for (; row < rows.count; ++row) {
     list.now[row] = values + rows.ids[row] * step;

@@ -52,14 +52,26 @@ THALWEG_INLINE Vec<T> first_as(Vec<float> floats) {
 #endif
   }
 }
+
+// The low `Bytes` of a register for `floats_from`.
+template <std::size_t Bytes>
+THALWEG_INLINE auto load_bytes(const void* from) {
+  __m128i low = _mm_setzero_si128();
+  std::memcpy(&low, from, Bytes < sizeof low ? Bytes : sizeof low);
+#if XSIMD_WITH_AVX512DQ
+  return Bytes > sizeof low ? _mm256_loadu_si256(static_cast<const __m256i*>(from))
+                            : _mm256_castsi128_si256(low);
+#else
+  return low;
+#endif
+}
 #endif
 
-// `count` values and then zeros, touching no memory past them. A whole vector's count should be a
-// constant.
+// `count` values and then zeros, touching no memory past them.
 template <class T, class Source>
-THALWEG_INLINE Vec<T> widen(const Source* from, Index count) {
+THALWEG_INLINE Vec<T> widen_first(const Source* from, Index count) {
   if constexpr (std::is_floating_point_v<Source>) {
-    return count == kLanes<T> ? load_as<T>(from) : load_first<T>(from, count);
+    return load_first<T>(from, count);
 #if XSIMD_WITH_AVX512DQ
   } else if constexpr (sizeof(Source) <= 2) {
     const auto mask = static_cast<__mmask32>((std::uint64_t{1} << (count * sizeof(Source))) - 1);
@@ -72,19 +84,23 @@ THALWEG_INLINE Vec<T> widen(const Source* from, Index count) {
     return std::is_signed_v<Source> ? _mm512_cvtepi64_pd(raw) : _mm512_cvtepu64_pd(raw);
 #else
   } else {
-#if XSIMD_WITH_AVX2
-    if constexpr (sizeof(Source) <= 2) {
-      if (count == kLanes<T>) {
-        __m128i raw = _mm_setzero_si128();
-        std::memcpy(&raw, from, kLanes<T> * sizeof(Source));
-        return first_as<T>(floats_from<Source>(raw));
-      }
-    }
-#endif
     T lanes[kLanes<T>];
     unrolled<kLanes<T> >([&](Index i) { lanes[i] = i < count ? static_cast<T>(from[i]) : T(0); });
     return load(lanes);
 #endif
+  }
+}
+
+template <class T, class Source>
+THALWEG_INLINE Vec<T> widen(const Source* from) {
+  if constexpr (std::is_floating_point_v<Source>) {
+    return load_as<T>(from);
+#if XSIMD_WITH_AVX2
+  } else if constexpr (sizeof(Source) <= 2) {
+    return first_as<T>(floats_from<Source>(load_bytes<kLanes<T> * sizeof(Source)>(from)));
+#endif
+  } else {
+    return widen_first<T>(from, kLanes<T>);
   }
 }
 

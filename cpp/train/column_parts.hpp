@@ -20,6 +20,9 @@ class ColumnParts<DenseStages<T>> {
  public:
   struct Rows {};
 
+  // With few outputs a pass waits for memory, and in two phases it reads X twice.
+  static Index least_count(Index outputs) { return outputs <= 3 ? 4 : 2; }
+
   ColumnParts(const Dataset& data, const DenseStages<T>& whole, Index wanted) {
     const Index panels = divide_up(data.x.columns, kPanel);
     // Sparse rows can only be packed whole.
@@ -56,7 +59,7 @@ class ColumnParts<DenseStages<T>> {
 
   static Dataset narrowed(Dataset data, Index first, Index end) {
     Features& x = data.x;
-    x.values = static_cast<const char*>(x.values) + first * x.column_step * value_bytes(x);
+    x.values = static_cast<const char*>(x.values) + first * x.column_step * x.value_bytes();
     x.columns = end - first;
     data.y = {};
     return data;
@@ -69,14 +72,17 @@ class ColumnParts<DenseStages<T>> {
 // entries are copied into a small CSR matrix for each part.
 template <>
 class ColumnParts<SparseStages> {
-  struct Entries {
+ public:
+  // A CSR matrix with each part's rows after those of the part before.
+  struct Rows {
     std::vector<double> values;
     std::vector<Index> indices;
     std::vector<Index> starts;
   };
 
- public:
-  using Rows = std::vector<Entries>;
+  // Dealing an entry out takes about as long as 32 outputs, and using it as long as 8 more than
+  // there are.
+  static Index least_count(Index outputs) { return 1 + divide_up(32, 8 + outputs); }
 
   ColumnParts(const Dataset& data, const SparseStages& whole, Index wanted) : data_(data) {
     for (Index part = 0; part < wanted; ++part) {
@@ -87,20 +93,29 @@ class ColumnParts<SparseStages> {
   [[nodiscard]] Index count() const { return std::ssize(parts_); }
 
   void divide(Index first, Index end, Rows& rows) const {
-    rows.resize(parts_.size());
-    for (Entries& part : rows) {
-      part.values.clear();
-      part.indices.clear();
-      part.starts.assign(1, 0);
-    }
+    const auto part_of = [parts = static_cast<std::uint64_t>(count())](Index column) {
+      const std::uint32_t hash = static_cast<std::uint32_t>(column / kGroup) * kGoldenRatio;
+      return hash * parts >> 32;
+    };
+    std::array<Index, kMaxThreads + 1> next{};
     for (Index position = first; position < end; ++position) {
-      for_each_entry(data_.x, data_.row_at(position), [&](Index column, double value) {
-        const std::uint32_t hash = static_cast<std::uint32_t>(column / kGroup) * kGoldenRatio;
-        Entries& part = rows[std::uint64_t{hash} * rows.size() >> 32];
-        part.values.push_back(value);
-        part.indices.push_back(column);
+      for_each_entry(data_.x, data_.row_at(position),
+                     [&](Index column, double /*value*/) { ++next[part_of(column) + 1]; });
+    }
+    std::partial_sum(next.begin(), next.end(), next.begin());
+    rows.values.resize(next.back());
+    rows.indices.resize(next.back());
+    rows.starts.assign(count() * (end - first) + 1, next.back());
+    double* values = rows.values.data();
+    Index* indices = rows.indices.data();
+    for (Index row = 0; row < end - first; ++row) {
+      for (Index part = 0; part < count(); ++part)
+        rows.starts[part * (end - first) + row] = next[part];
+      for_each_entry(data_.x, data_.row_at(first + row), [&](Index column, double value) {
+        const Index place = next[part_of(column)]++;
+        values[place] = value;
+        indices[place] = column;
       });
-      for (Entries& part : rows) part.starts.push_back(std::ssize(part.values));
     }
   }
 
@@ -108,10 +123,10 @@ class ColumnParts<SparseStages> {
   void visit(Index index, Index first, Index end, const Rows& rows, Member& member,
              const Body& body) {
     Part& part = *parts_[index];
-    part.data.x.values = rows[index].values.data();
-    part.data.x.indices = rows[index].indices.data();
-    part.data.x.entries = std::ssize(rows[index].values);
-    part.data.x.starts = rows[index].starts.data();
+    part.data.x.values = rows.values.data();
+    part.data.x.indices = rows.indices.data();
+    part.data.x.entries = std::ssize(rows.values);
+    part.data.x.starts = rows.starts.data() + index * (end - first);
     for_each_tile(part.stages, part.data, 0, end - first, data_.entries_per_row(), member,
                   [&](Index /*position*/) { body(part.stages, 0); });
   }

@@ -28,10 +28,9 @@ class ColumnSums {
       : data_(data), size_(size), threads_(threads), make_(make), front_(front), back_(back) {}
 
   ChunkSums<T> run() {
-    const Index parts = threads_ / chunks_.count();
-    if (parts > 1 && size_.sums > 0 && data_.rows * size_.row_cost > kLeastSplitCycles) {
-      run_split(parts);
-    } else {
+    const Index parts = std::min(threads_, kMaxThreads) / chunks_.count();
+    const bool long_enough = size_.sums > 0 && data_.rows * size_.row_cost > kLeastSplitCycles;
+    if (parts < 2 || !long_enough || !run_split(parts)) {
       parallel_for(chunks_.count(), threads_,
                    [&](Index chunk, Member& member) { run_chunk(chunk, member); });
     }
@@ -85,8 +84,10 @@ class ColumnSums {
     add_totals(of_strip, totals);
   }
 
-  void run_split(Index wanted) {
+  // Returns false, having done nothing, if so few parts would not repay the second phase.
+  bool run_split(Index wanted) {
     const Stages pattern = make_();
+    if (wanted < Parts::least_count(pattern.tile().outputs)) return false;
     const Index rows = strip_rows(pattern);
     const Index slopes = pattern.tile().outputs * pattern.tile().pitch;
     const Index chunks = chunks_.count();
@@ -136,6 +137,7 @@ class ColumnSums {
       parallel_for(chunks * count, threads_, add_part);
       check_interrupt();
     }
+    return true;
   }
 
   const Dataset& data_;

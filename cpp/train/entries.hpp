@@ -22,14 +22,18 @@ void for_each_entry(const Features& x, Index row, const Body& body) {
     });
     return;
   }
-  const auto value = [&](Index i) {
-    return x.is_double() ? static_cast<const double*>(x.values)[i]
-                         : static_cast<const float*>(x.values)[i];
+  const auto walk = [&](const auto* values, const auto* starts) {
+    const auto* indices = static_cast<decltype(starts)>(x.indices);
+    for (Index i = starts[row], end = starts[row + 1]; i < end; ++i) {
+      body(Index{indices[i]}, double{values[i]});
+    }
   };
-  const Index end = position_at(x.starts, x.wide_indices, row + 1);
-  for (Index i = position_at(x.starts, x.wide_indices, row); i < end; ++i) {
-    body(position_at(x.indices, x.wide_indices, i), value(i));
-  }
+  const auto with_values = [&](const auto* starts) {
+    if (x.is_double()) return walk(static_cast<const double*>(x.values), starts);
+    walk(static_cast<const float*>(x.values), starts);
+  };
+  if (x.wide_indices) return with_values(static_cast<const std::int64_t*>(x.starts));
+  with_values(static_cast<const std::int32_t*>(x.starts));
 }
 
 inline constexpr const char* kIndexOutOfRange =

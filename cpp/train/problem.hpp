@@ -9,10 +9,6 @@
 
 namespace thalweg {
 
-inline Index value_bytes(const Features& x) {
-  return with_value_type(x.type, [](auto value) { return Index{sizeof value}; });
-}
-
 // Whether a pass that is allowed to work in float can do so.
 inline bool fits_float(const Features& x) {
   return with_value_type(x.type, []<class Value>(Value /*tag*/) { return kFitsFloat<Value>; });

@@ -148,8 +148,8 @@ class RelayEpoch {
   Index turn_steps_ = std::max<Index>(
       kTurnBytes / ((descent_.batch + kLeastTileRows) * Stages::row_bytes(data_)), 1);
   Index turn_rows_ = turn_steps_ * descent_.batch;
-  Index row_step_ = data_.x.row_step * value_bytes(data_.x);
-  Index stored_bytes_ = data_.x.column_step == 1 ? data_.x.columns * value_bytes(data_.x) : 0;
+  Index row_step_ = data_.x.row_step * data_.x.value_bytes();
+  Index stored_bytes_ = data_.x.column_step == 1 ? data_.x.columns * data_.x.value_bytes() : 0;
   Buffer<double> loss_{task_.outputs};
   // The steps that are done. What follows belongs to the thread whose turn starts there.
   alignas(2 * kCacheLine) std::atomic<Index> taken_{0};

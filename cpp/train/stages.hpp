@@ -125,7 +125,8 @@ class DenseStages : public TileStages<T> {
   [[nodiscard]] Index ahead() const {
     if (this->data_.sparse() || this->data_.x.column_step != 1) return 64;
     const Features& x = this->data_.x;
-    const Index rows = std::min<Index>(4096 / round_up(x.columns * value_bytes(x), kCacheLine), 48);
+    const Index rows =
+        std::min<Index>(4096 / round_up(x.columns * x.value_bytes(), kCacheLine), 48);
     return this->tile_.x == nullptr ? this->capacity_ + rows : std::max<Index>(2 * rows, 2);
   }
 
@@ -153,15 +154,24 @@ class DenseStages : public TileStages<T> {
     // Packed rows are centred already, so they get the zeros that follow the centre.
     list.centre = centre_.data() + (packed ? whole_lines<T>(tile.columns + 1) : 0);
     list.single_sweep = !this->task_.with_gradient;
-    list.is_double = packed ? std::is_same_v<T, double> : this->data_.x.is_double();
+    constexpr ValueType kOwn = std::is_same_v<T, double> ? ValueType::kDouble : ValueType::kFloat;
+    list.type = packed ? kOwn : this->data_.x.type;
     for (Index row = 0; packed && row < round_up(this->capacity_, 4); ++row) {
       list.now[row] = list.later[row] = tile.x + row * tile.stride;
     }
   }
 
+  // Of a row of a narrow type in X, and of any other as it is worked on.
+  static Index stored_bytes(const Dataset& data) {
+    if (data.sparse() || data.x.value_bytes() > 2) return row_bytes(data);
+    return round_up(data.x.columns * data.x.value_bytes(), kCacheLine);
+  }
+
   static bool packs(const Dataset& data, const Task& task, Packing packing) {
-    return packing != Packing::kIfFaster || data.sparse() || data.x.column_step != 1 ||
-           !data.x.is_floating() || task.outputs > 3;
+    const bool readable = with_value_type(
+        data.x.type, []<class Value>(Value /*tag*/) { return kHasRowKernels<Value>; });
+    return packing != Packing::kIfFaster || data.sparse() || data.x.column_step != 1 || !readable ||
+           task.outputs > 3;
   }
 
   // An odd number of cache lines, so that a column does not fall into a few cache sets.
@@ -173,7 +183,10 @@ class DenseStages : public TileStages<T> {
   static Index tile_rows(const Dataset& data, const Task& task, Packing packing) {
     constexpr Index kPerLine = kCacheLine / sizeof(T);
     const Index bytes = row_bytes(data);
-    Index rows = std::clamp<Index>((packing == Packing::kAhead ? 16384 : 4096) / bytes, 4, 64);
+    // Memory idles while a tile is worked on, so one holds only a page of X, in half the first
+    // cache.
+    const Index by_memory = packing == Packing::kAhead ? 64 : 4096 / stored_bytes(data);
+    Index rows = std::clamp<Index>(std::min(by_memory, (24 << 10) / bytes), 4, 64);
     if (data.x.column_step != 1) rows = std::max(rows, std::min(kPerLine, (1 << 22) / bytes));
     if (task.outputs > 3) rows = std::clamp<Index>((1 << 22) / bytes, 4, 4 * kPerLine);
     if (packing == Packing::kDeep) rows = bytes < 512 ? 64 : kMostTileRows;

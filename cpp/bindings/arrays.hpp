@@ -20,6 +20,8 @@ void bind_dataset(py::module_& module);
 void bind_piecewise(py::module_& module);
 void bind_one_hot(py::module_& module);
 void bind_training(py::module_& module);
+void bind_epochs(py::module_& module);
+void bind_linalg(py::module_& module);
 void bind_lasso(py::module_& module);
 void bind_optimizer(py::module_& module);
 void bind_streams(py::module_& module);

@@ -13,5 +13,6 @@ struct BoundDataset {
 
 // `source` is a `RowLoss`; see _data/rows.py.
 Task task_of(const py::tuple& source, const Dataset& data, bool with_gradient);
+inline bool allows_single(const py::tuple& source) { return source[6].cast<bool>(); }
 
 }  // namespace thalweg

@@ -20,5 +20,7 @@ PYBIND11_MODULE(_core, module) {
   bind_one_hot(module);
   bind_lasso(module);
   bind_training(module);
+  bind_epochs(module);
+  bind_linalg(module);
   bind_streams(module);
 }

@@ -1,17 +1,11 @@
-// Sums, epochs and the other pieces that the solvers are built from.
+// Losses, and their sums over rows.
 #include <atomic>
-#include <optional>
 
 #include "bindings/dataset.hpp"
-#include "bindings/rule.hpp"
 #include "runtime/projection.hpp"
-#include "train/cholesky.hpp"
+#include "runtime/target.hpp"
 #include "train/dual_sums.hpp"
-#include "train/epoch.hpp"
-#include "train/local_sgd.hpp"
-#include "train/row_stream.hpp"
 #include "train/sums.hpp"
-#include "train/vectors.hpp"
 
 namespace thalweg {
 
@@ -33,8 +27,6 @@ Task task_of(const py::tuple& source, const Dataset& data, bool with_gradient) {
 }
 
 namespace {
-
-bool allows_single(const py::tuple& source) { return source[6].cast<bool>(); }
 
 py::tuple sums(const BoundDataset& bound, const py::tuple& description, py::handle model,
                bool with_gradient, int kind, double factor, int threads, bool of_curvature) {
@@ -91,93 +83,6 @@ py::tuple intercept_sums(const BoundDataset& bound, const py::tuple& description
   return py::make_tuple(gradient, hessian);
 }
 
-// `source` is (rule, l2, l1, scale, proximal, lazy).
-struct Update {
-  Update(const py::tuple& source, Index size)
-      : rule(source[0].cast<BoundRule>()),
-        penalty{read<double>(source[1], size), read_optional<double>(source[2], size),
-                read_optional<double>(source[3], size), source[4].cast<bool>()},
-        lazy(source[5].cast<bool>()) {}
-
-  BoundRule rule;
-  Penalty<double> penalty;
-  bool lazy;
-};
-
-// `source` is (model, state, clock).
-Progress progress_of(const py::tuple& source, const BoundRule& rule, Index size, double* loss) {
-  return {write<double>(source[0], size), write<double>(source[1], rule.slots * size),
-          clock_of(source[2]), loss};
-}
-
-// `batches` is (size, rates, damp last batch, mean weight, seed).
-py::array epoch(const BoundDataset& bound, const py::tuple& description, const py::tuple& rule,
-                const py::tuple& iterate, const py::tuple& batches, int threads) {
-  const Dataset& data = bound.view;
-  const Task task = task_of(description, data, true);
-  const Index size = task.outputs * (data.x.columns + 1);
-  const Update update(rule, size);
-  const auto batch = batches[0].cast<Index>();
-  const auto rates = batches[1].cast<std::vector<double>>();
-  const auto seed = batches[4].cast<std::optional<std::uint64_t>>();
-  require(!rates.empty() && batch > 0 && threads > 0,
-          "an epoch needs a rate, a batch and a thread");
-  const Shuffle shuffle = make_shuffle(data.rows, seed.value_or(0));
-  const Descent descent{.rule = update.rule.index,
-                        .hyper = update.rule.hyper,
-                        .rates = rates.data(),
-                        .stages = std::ssize(rates),
-                        .batch = std::min(batch, data.rows),
-                        .damp_last_batch = batches[2].cast<bool>(),
-                        .mean_weight = batches[3].cast<double>(),
-                        .shuffle = seed ? &shuffle : nullptr,
-                        .penalty = update.penalty,
-                        .lazy = update.lazy};
-  auto loss = zeros({task.outputs});
-  const Progress progress = progress_of(iterate, update.rule, size, loss.mutable_data());
-  const bool single = allows_single(description);
-  {
-    const ReleaseInterpreter release;
-    run_epoch(data, task, descent, single, threads, progress);
-  }
-  return loss;
-}
-
-// `columns` is (l2, l1, mean, spread, damping), and `rounds` has a row for each `Round`.
-py::array local_sgd(const BoundDataset& bound, const py::tuple& description,
-                    const py::tuple& columns, const std::vector<std::array<double, 3>>& rounds,
-                    std::pair<double, double> curvatures, std::optional<std::uint64_t> seed,
-                    const py::array& scratch, py::handle model, int threads) {
-  const Dataset& data = bound.view;
-  const Task task = task_of(description, data, true);
-  const Index side = data.x.columns + 1;
-  const Index workers = scratch.shape(0);
-  require(data.sparse() && !rounds.empty() && workers > 0, "needs sparse rows, rounds and workers");
-  std::vector<Round> listed;
-  listed.reserve(rounds.size());
-  for (const auto& [seen, settling, caution] : rounds) listed.push_back({seen, settling, caution});
-  const Shuffle shuffle = make_shuffle(data.rows, seed.value_or(0));
-  const LocalSgd sgd{.l2 = read<double>(columns[0], side),
-                     .l1 = read_optional<double>(columns[1], task.outputs * side),
-                     .mean = read<double>(columns[2], side - 1),
-                     .spread = read<double>(columns[3], side),
-                     .damping = read<double>(columns[4], side),
-                     .rounds = listed,
-                     .curvature = curvatures.first,
-                     .typical_curvature = curvatures.second,
-                     .workers = workers,
-                     .shuffle = seed ? &shuffle : nullptr};
-  auto* copies = write<double>(scratch, workers * side * (task.outputs + 1));
-  auto* weights = write<double>(model, task.outputs * side);
-  auto loss = zeros({task.outputs});
-  double* losses = loss.mutable_data();
-  {
-    const ReleaseInterpreter release;
-    run_local_sgd(data, task, sgd, threads, copies, weights, losses);
-  }
-  return loss;
-}
-
 // Returns the fields of a `Projection` of all that `work` does.
 py::tuple project(const py::function& work) {
   Projection projection;
@@ -186,45 +91,6 @@ py::tuple project(const py::function& work) {
       [](Projection* /*unused*/) { current_projection = nullptr; });
   work();
   return py::make_tuple(projection.alone, projection.shared, projection.weighted_tasks);
-}
-
-double fused_dot(py::handle target, double factor, py::handle addend, py::handle other,
-                 int threads) {
-  const Index size = as_array(target).size();
-  const auto* added = read_optional<double>(addend, size);
-  auto* to = added != nullptr ? write<double>(target, size)
-                              : const_cast<double*>(read<double>(target, size));
-  const auto* with = read<double>(other, size);
-  const ReleaseInterpreter release;
-  return add_and_dot(to, factor, added, with, size, threads);
-}
-
-py::array permutation(RowId rows, std::uint64_t seed) {
-  py::array_t<RowId> order(rows);
-  RowId* ids = order.mutable_data();
-  std::iota(ids, ids + rows, 0);
-  kernel_table().shuffle(make_shuffle(rows, seed), ids, rows);
-  return order;
-}
-
-bool cholesky(py::handle matrix, int threads) {
-  const Index side = as_array(matrix).shape(0);
-  require(side % kCholeskyUnit == 0, "the side must be a multiple of 8");
-  auto* values = write<double>(matrix, side * side);
-  const ReleaseInterpreter release;
-  return factor_cholesky(values, side, threads);
-}
-
-void cholesky_solve(const py::array& factor, const py::array& lines, int threads) {
-  require(factor.ndim() == 2 && lines.ndim() == 2 && lines.shape(1) <= factor.shape(0),
-          "the lines do not match the factor");
-  const Index side = factor.shape(0);
-  const Index count = lines.shape(0);
-  const Index length = lines.shape(1);
-  const auto* values = read<double>(factor, side * side);
-  auto* to = write<double>(lines, count * length);
-  const ReleaseInterpreter release;
-  solve_cholesky(values, side, to, count, length, threads);
 }
 
 template <class T>
@@ -267,15 +133,7 @@ void bind_training(py::module_& module) {
              "step"_a, "factor"_a, "threads"_a);
   module.def("intercept_sums", &intercept_sums, "data"_a, "loss"_a, "model"_a, "factor"_a,
              "threads"_a);
-  module.def("epoch", &epoch, "data"_a, "loss"_a, "update"_a, "iterate"_a, "batches"_a,
-             "threads"_a);
-  module.def("local_sgd", &local_sgd, "data"_a, "loss"_a, "columns"_a, "rounds"_a, "curvatures"_a,
-             "seed"_a, "scratch"_a, "model"_a, "threads"_a);
   module.def("project", &project, "work"_a);
-  module.def("add_and_dot", &fused_dot, "target"_a, "factor"_a, "addend"_a, "other"_a, "threads"_a);
-  module.def("permutation", &permutation, "rows"_a, "seed"_a);
-  module.def("cholesky", &cholesky, "matrix"_a, "threads"_a);
-  module.def("cholesky_solve", &cholesky_solve, "factor"_a, "lines"_a, "threads"_a);
   module.def("evaluate_loss", &evaluate_loss, "name"_a, "target"_a, "score"_a, "parameter"_a,
              "slope"_a, "threads"_a);
 }

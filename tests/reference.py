@@ -18,8 +18,8 @@ class Rule:
         self.t += 1
         lr = self.lr(self.t - 1) if callable(self.lr) else self.lr
         g = -g if get("maximize") else g
-        if self.name == "AdamW" or get("decoupled_weight_decay"):
-            w = w * (1 - lr * get("weight_decay", 0.01))
+        if self.name in ("AdamW", "Lion") or get("decoupled_weight_decay"):
+            w = w * (1 - lr * get("weight_decay", 0.01 * (self.name == "AdamW")))
         else:
             g = g + get("weight_decay", 0) * w
         return w - lr * getattr(self, self.name.lower())(g, get)
@@ -67,6 +67,22 @@ class Rule:
         beta1, beta2 = self._moments(g, get)
         self.u = np.maximum(beta2 * self.u, np.abs(g) + get("eps", 1e-8))
         return self.m / (1 - beta1**self.t) / self.u
+
+    def radam(self, g, get):
+        beta1, beta2 = self._moments(g, get)
+        mean, correction = self.m / (1 - beta1**self.t), 1 - beta2**self.t
+        most = 2 / (1 - beta2) - 1
+        rho = most - 2 * self.t * beta2**self.t / correction
+        if rho <= 5:
+            return mean
+        rectifier = np.sqrt((rho - 4) * (rho - 2) * most / ((most - 4) * (most - 2) * rho))
+        return mean * rectifier * np.sqrt(correction) / (np.sqrt(self.v) + get("eps", 1e-8))
+
+    def lion(self, g, get):
+        beta1, beta2 = get("betas", (0.9, 0.99))
+        sign = np.sign(beta1 * self.m + (1 - beta1) * g)
+        self.m = beta2 * self.m + (1 - beta2) * g
+        return sign
 
     def nadam(self, g, get):
         beta1, beta2 = self._moments(g, get)

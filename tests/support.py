@@ -34,7 +34,7 @@ REGRESSION_LOSSES = [
     "poisson",
 ]
 
-# Every kernel: a class of `thalweg.optim` and `torch.optim`, with its settings.
+# Every kernel that estimators take: a class of `thalweg.optim` and `torch.optim`, with its settings.
 RULES = {
     "sgd": ("SGD", {}),
     "momentum": ("SGD", {"momentum": 0.9}),
@@ -51,6 +51,7 @@ RULES = {
     "amsgrad": ("Adam", {"amsgrad": True, "betas": (0.8, 0.9)}),
     "adamax": ("Adamax", {}),
     "nadam": ("NAdam", {}),
+    "radam": ("RAdam", {}),
 }
 TEXTBOOK = {"scale": False, "shuffle": False, "schedule": "constant", "tol": None}
 

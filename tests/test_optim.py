@@ -20,6 +20,9 @@ CASES = {
     **RULES,
     "adamw": ("AdamW", {}),
     "nadam_decoupled": ("NAdam", {"decoupled_weight_decay": True, "weight_decay": 0.1}),
+    "radam_decoupled": ("RAdam", {"decoupled_weight_decay": True, "weight_decay": 0.1}),
+    "lion": ("Lion", {}),
+    "lion_decay": ("Lion", {"weight_decay": 0.5, "betas": (0.8, 0.95), "maximize": True}),
     "maximize": ("Adam", {"maximize": True, "weight_decay": 0.1}),
     **{
         f"{key}_decay": (name, {**settings, "weight_decay": 0.05})
@@ -47,7 +50,7 @@ def test_steps_follow_the_reference(target, case, dtype, tolerance):
     assert_allclose(weights, expected, rtol=0, atol=tolerance)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [case for case in CASES if CASES[case][0] != "Lion"])
 @pytest.mark.parametrize(("dtype", "tolerance"), PRECISIONS)
 def test_steps_and_defaults_agree_with_pytorch(case, dtype, tolerance):
     torch = pytest.importorskip("torch")
@@ -303,7 +306,7 @@ def through_state_dict(optimizer):
     return fresh
 
 
-@pytest.mark.parametrize("case", [*RULES, "adamw"])
+@pytest.mark.parametrize("case", [*RULES, "adamw", "lion"])
 @pytest.mark.parametrize(
     "save", [through_state_dict, copy.copy, copy.deepcopy, lambda o: pickle.loads(pickle.dumps(o))]
 )
@@ -335,13 +338,16 @@ def test_reset_starts_afresh_on_other_shapes():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "upgrade thalweg"),
+        ({"format": 3}, "upgrade thalweg"),
         ({"format": None}, "corrupt"),
         ({"optimizer": "SGD"}, "of SGD"),
         ({"state": [np.ones(3)]}, "corrupt"),
         ({"state": [np.ones(2), np.ones(2)]}, "corrupt"),
         ({"state": None}, "corrupt"),
-        ({"clock": np.full(5, np.nan)}, "corrupt"),
+        ({"clocks": np.full((1, 5), np.nan)}, "corrupt"),
+        ({"steps": 0}, "corrupt"),
+        ({"names": ["a", "b"]}, "corrupt"),
+        ({"format": 1, "clock": np.full(5, np.inf)}, "corrupt"),
         ({"settings": {"eps": -1}}, "corrupt"),
     ],
 )

@@ -2,6 +2,7 @@
 // explains or mends those that are not.
 #include <array>
 #include <bit>
+#include <cmath>
 #include <memory>
 #include <optional>
 #include <unordered_map>
@@ -17,11 +18,42 @@ using namespace py::literals;
 
 constexpr int kOrders = py::array::c_style | py::array::f_style;
 
-// The same type, shape and order, with no gaps.
+// Whether the entries fill a block of memory, in any order of the axes.
+bool is_dense(const py::array& array) {
+  if ((array.flags() & kOrders) != 0) return true;
+  const std::span strides(array.strides(), array.ndim());
+  py::ssize_t filled = array.itemsize();
+  while (filled < array.nbytes()) {
+    std::size_t axis = 0;
+    while (axis < strides.size() && (strides[axis] != filled || array.shape()[axis] == 1)) ++axis;
+    if (axis == strides.size()) return false;
+    filled *= array.shape()[axis];
+  }
+  return true;
+}
+
+// The same type, shape and order as the dense array `model`.
 bool matches(const py::array& array, const py::array& model, bool is_double) {
-  return (is_double ? holds<double>(array) : holds<float>(array)) &&
-         (array.flags() & model.flags() & kOrders) != 0 && array.ndim() == model.ndim() &&
-         std::equal(model.shape(), model.shape() + model.ndim(), array.shape());
+  if (!(is_double ? holds<double>(array) : holds<float>(array)) || array.ndim() != model.ndim() ||
+      !std::equal(model.shape(), model.shape() + model.ndim(), array.shape())) {
+    return false;
+  }
+  if ((array.flags() & model.flags() & kOrders) != 0) return true;
+  for (py::ssize_t axis = 0; axis < model.ndim(); ++axis) {
+    if (model.shape()[axis] > 1 && array.strides()[axis] != model.strides()[axis]) return false;
+  }
+  return true;
+}
+
+// A number that tells apart the axis orders of dense arrays of one shape.
+std::size_t order_of(const py::array& array) {
+  std::size_t order = array.flags() & kOrders;
+  if (order != 0) return order;
+  constexpr std::size_t kMultiplier = 0x100000001b3;  // the FNV hash's
+  for (py::ssize_t axis = 0; axis < array.ndim(); ++axis) {
+    if (array.shape()[axis] > 1) order = (order ^ array.strides()[axis]) * kMultiplier;
+  }
+  return order;
 }
 
 // The memory that an optimizer has stepped. State goes by position in the list, and follows a
@@ -32,7 +64,7 @@ class History {
   // Whether the last step had the same memory, in the same order, at this position.
   [[nodiscard]] bool is_current(std::size_t position, const py::array& parameter) const {
     return position < positions_.size() && positions_[position].address == parameter.data() &&
-           positions_[position].order == (parameter.flags() & kOrders);
+           positions_[position].order == order_of(parameter);
   }
 
   // Whether the state at this position belongs to a different parameter.
@@ -47,7 +79,7 @@ class History {
     if (position >= positions_.size()) positions_.resize(position + 1);
     Position& last = positions_[position];
     last.address = parameter.data();
-    last.order = parameter.flags() & kOrders;
+    last.order = order_of(parameter);
     if (parameter.size() == 0) return;
     if (owners_.size() >= prune_at_) {
       std::erase_if(owners_, [](const auto& entry) { return !is_alive(entry.second); });
@@ -64,7 +96,7 @@ class History {
 
   struct Position {
     const void* address = nullptr;
-    int order = 0;
+    std::size_t order = 0;
     std::size_t views = 0;
     std::array<py::object, 2> latest;
     py::object checkpoint;
@@ -111,23 +143,27 @@ class Arguments {
     total_ = 0;
   }
 
-  // `state` points at this parameter's `slots` arrays.
-  bool add(py::handle parameter, py::handle gradient, PyObject* const* state, int slots) {
-    if (!is_plain(parameter) || !is_plain(gradient)) return false;
+  // `state` points at this parameter's `slots` arrays. With no gradient it is only checked.
+  bool add(py::handle parameter, py::handle gradient, PyObject* const* state, int slots,
+           Clock* clock) {
+    if (!is_plain(parameter)) return false;
     const py::array weights = keep(parameter);
-    const py::array slope = keep(gradient);
     const bool is_double = weights.itemsize() == sizeof(double);
-    if (!weights.writeable() || !matches(weights, weights, is_double) ||
-        !matches(slope, weights, is_double)) {
+    if (!weights.writeable() || !is_dense(weights) || !matches(weights, weights, is_double)) {
       return false;
     }
-    StepArrays item{is_double, weights.size(), const_cast<void*>(weights.data()), slope.data(), {}};
+    StepArrays item{is_double, weights.size(), const_cast<void*>(weights.data()), {}, {}, clock};
     for (int s = 0; s < slots; ++s) {
       if (!is_plain(state[s])) return false;
       py::array slot = keep(state[s]);
       if (!matches(slot, weights, is_double)) return false;
       item.state[s] = slot.mutable_data();
     }
+    if (gradient.is_none()) return true;
+    if (!is_plain(gradient)) return false;
+    const py::array slope = keep(gradient);
+    if (!matches(slope, weights, is_double)) return false;
+    item.gradient = slope.data();
     arrays_.push_back(item);
     total_ += item.size;
     return true;
@@ -185,23 +221,32 @@ bool is_sequence(py::handle object) {
   return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
 }
 
-// A rule bound to its clock and its state: `slots` arrays for each parameter in turn.
+// Keeps the clipping factor finite for a zero gradient. The value is PyTorch's.
+constexpr double kClippingEps = 1e-6;
+
+// A rule bound to its state: a clock and `slots` arrays for each parameter in turn. `names` is
+// empty unless the parameters come in a dict.
 class Stepper {
  public:
-  Stepper(const BoundRule& rule, const py::object& clock, const py::object& history,
-          py::tuple state, std::vector<std::vector<py::ssize_t>> shapes, int threads)
+  Stepper(const BoundRule& rule, const py::object& steps, const py::object& clocks,
+          const py::object& history, py::tuple state, std::vector<std::vector<py::ssize_t>> shapes,
+          py::tuple names, int threads)
       : rule_(rule),
-        clock_owner_(clock),
-        clock_(clock_of(clock)),
-        history_owner_(history),
+        owners_{steps, clocks, history},
+        steps_(write<double>(steps, 1)),
+        clocks_(clock_of(clocks, std::ssize(shapes))),
         history_(&history.cast<History&>()),
         state_(std::move(state)),
         shapes_(std::move(shapes)),
+        names_(std::move(names)),
         threads_(std::max(threads, 1)) {
     require(state_.size() == shapes_.size() * rule.slots, "the state does not match the shapes");
+    require(names_.empty() || names_.size() == shapes_.size(), "the names do not match the shapes");
   }
 
-  bool step(py::handle parameters, py::handle gradients, double lr) {
+  // Returns False for unfit arguments, and else the gradients' norm, or None with no `max_norm`.
+  py::object step(py::handle parameters, py::handle gradients, double lr,
+                  std::optional<double> max_norm) {
     if (busy_) throw std::runtime_error("another thread is in the middle of this optimizer's step");
     busy_ = true;
     const auto finish = [](Stepper* self) {
@@ -210,28 +255,45 @@ class Stepper {
       self->busy_ = false;
     };
     const std::unique_ptr<Stepper, decltype(finish)> done(this, finish);
-    if (!collect(parameters, gradients) || arguments_.overlap()) return false;
+    if (!collect(parameters, gradients) || arguments_.overlap()) return py::bool_(false);
+    double norm = 0;
+    double gain = 1;
+    if (max_norm) {
+      released([&] { norm = gradient_norm(arguments_.arrays(), threads_); });
+      require(std::isfinite(norm), "grads contain NaN or infinity, which max_norm cannot clip");
+      gain = std::min(1.0, *max_norm / (norm + kClippingEps));
+    }
     for (const auto& [position, array] : moved_) history_->record(position, array);
-    std::optional<ReleaseInterpreter> release;
-    if (arguments_.total() >= kLeastThreadedStep) release.emplace();
-    step_arrays(rule_.index, rule_.hyper, lr, *clock_, arguments_.arrays(), arguments_.total(),
-                threads_);
-    return true;
+    *steps_ += 1;
+    released(
+        [&] { step_arrays(rule_.index, rule_.hyper, lr, gain, arguments_.arrays(), threads_); });
+    if (max_norm) return py::float_(norm);
+    return py::none();
   }
 
  private:
+  // Lets other Python threads run during long work.
+  template <class Work>
+  void released(const Work& work) const {
+    std::optional<ReleaseInterpreter> release;
+    if (arguments_.total() >= kLeastThreadedStep) release.emplace();
+    work();
+  }
+
+  bool add(py::handle parameter, py::handle gradient, Py_ssize_t i) {
+    PyObject* const* state = PySequence_Fast_ITEMS(state_.ptr()) + i * rule_.slots;
+    if (!arguments_.add(parameter, gradient, state, rule_.slots, clocks_ + i)) return false;
+    const auto array = py::reinterpret_borrow<py::array>(parameter);
+    if (!std::ranges::equal(shapes_[i], std::span(array.shape(), array.ndim()))) return false;
+    // A rule without state has nothing to mix.
+    if (rule_.slots == 0 || history_->is_current(i, array)) return true;
+    moved_.emplace_back(i, array);
+    return !history_->conflicts(i, array);
+  }
+
   bool collect(py::handle parameters, py::handle gradients) {
+    if (!names_.empty()) return collect_by_name(parameters, gradients);
     const auto count = std::ssize(shapes_);
-    PyObject* const* state = PySequence_Fast_ITEMS(state_.ptr());
-    const auto add = [&](py::handle parameter, py::handle gradient, Py_ssize_t i) {
-      if (!arguments_.add(parameter, gradient, state + i * rule_.slots, rule_.slots)) return false;
-      const auto array = py::reinterpret_borrow<py::array>(parameter);
-      if (!std::ranges::equal(shapes_[i], std::span(array.shape(), array.ndim()))) return false;
-      // A rule without state has nothing to mix.
-      if (rule_.slots == 0 || history_->is_current(i, array)) return true;
-      moved_.emplace_back(i, array);
-      return !history_->conflicts(i, array);
-    };
     if (!is_sequence(parameters) || !is_sequence(gradients)) {
       return count == 1 && add(parameters, gradients, 0);
     }
@@ -244,13 +306,32 @@ class Stepper {
     return true;
   }
 
+  bool collect_by_name(py::handle parameters, py::handle gradients) {
+    const auto count = std::ssize(shapes_);
+    const auto fits = [&](py::handle dict) {
+      return PyDict_Check(dict.ptr()) && PyDict_Size(dict.ptr()) == count;
+    };
+    if (!fits(parameters) || !fits(gradients)) return false;
+    for (Py_ssize_t i = 0; i < count; ++i) {
+      // A key's comparison can run Python code, so each entry is owned at once.
+      const auto entry = [&](py::handle dict) {
+        return py::reinterpret_borrow<py::object>(PyDict_GetItem(dict.ptr(), names_[i].ptr()));
+      };
+      const py::object parameter = entry(parameters);
+      const py::object gradient = entry(gradients);
+      if (!parameter || !gradient || !add(parameter, gradient, i)) return false;
+    }
+    return true;
+  }
+
   BoundRule rule_;
-  py::object clock_owner_;
-  Clock* clock_;
-  py::object history_owner_;
+  std::array<py::object, 3> owners_;  // of the three pointers below
+  double* steps_;
+  Clock* clocks_;
   History* history_;
   py::tuple state_;
   std::vector<std::vector<py::ssize_t>> shapes_;
+  py::tuple names_;
   int threads_;
   Arguments arguments_;
   std::vector<std::pair<std::size_t, py::array>> moved_;
@@ -260,27 +341,35 @@ class Stepper {
 // pybind11's dispatch takes longer than a step on 100 weights, so this is a plain C function.
 PyObject* call_step(PyObject* capsule, PyObject* const* arguments, Py_ssize_t count) {
   try {
-    require(count == 3 && PyFloat_Check(arguments[2]),
-            "expected parameters, gradients and a float");
+    require(count == 4 && PyFloat_Check(arguments[2]) &&
+                (arguments[3] == Py_None || PyFloat_Check(arguments[3])),
+            "expected parameters, gradients, a float, and a float or None");
+    std::optional<double> max_norm;
+    if (arguments[3] != Py_None) max_norm = PyFloat_AS_DOUBLE(arguments[3]);
     auto* stepper = static_cast<Stepper*>(PyCapsule_GetPointer(capsule, nullptr));
-    const bool done = stepper->step(arguments[0], arguments[1], PyFloat_AS_DOUBLE(arguments[2]));
-    return PyBool_FromLong(static_cast<int>(done));
+    return stepper->step(arguments[0], arguments[1], PyFloat_AS_DOUBLE(arguments[2]), max_norm)
+        .release()
+        .ptr();
   } catch (const std::bad_alloc&) {
     return PyErr_NoMemory();
+  } catch (const std::invalid_argument& error) {
+    PyErr_SetString(PyExc_ValueError, error.what());
+    return nullptr;
   } catch (const std::exception& error) {
     PyErr_SetString(PyExc_RuntimeError, error.what());
     return nullptr;
   }
 }
 
-py::object bind_step(const BoundRule& rule, const py::object& clock, const py::object& history,
-                     py::tuple state, std::vector<std::vector<py::ssize_t>> shapes, int threads) {
+py::object bind_step(const BoundRule& rule, const py::object& steps, const py::object& clocks,
+                     const py::object& history, py::tuple state,
+                     std::vector<std::vector<py::ssize_t>> shapes, py::tuple names, int threads) {
   static PyMethodDef definition{
       "step", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_step)), METH_FASTCALL,
       nullptr};
-  const py::capsule owner(
-      new Stepper(rule, clock, history, std::move(state), std::move(shapes), threads),
-      [](void* stepper) { delete static_cast<Stepper*>(stepper); });
+  const py::capsule owner(new Stepper(rule, steps, clocks, history, std::move(state),
+                                      std::move(shapes), std::move(names), threads),
+                          [](void* stepper) { delete static_cast<Stepper*>(stepper); });
   return py::reinterpret_steal<py::object>(PyCFunction_New(&definition, owner.ptr()));
 }
 

@@ -12,8 +12,9 @@ struct BoundRule {
 };
 
 // Python keeps a Clock as a plain array of doubles.
-inline Clock* clock_of(py::handle array) {
-  return reinterpret_cast<Clock*>(write<double>(array, sizeof(Clock) / sizeof(double)));
+inline Clock* clock_of(py::handle array, Index count = 1) {
+  return reinterpret_cast<Clock*>(
+      write<double>(array, count * Index{sizeof(Clock) / sizeof(double)}));
 }
 
 }  // namespace thalweg

@@ -57,6 +57,8 @@ struct Kernels {
   void (*argmax)(const Tile<T>& tile);
   void (*multiply)(const Product<T>& product, Index rows, Index vectors);
   void (*add)(T* sum, const T* first, const T* second, Index size);
+  // Summed in double, so that single precision neither overflows nor drifts.
+  double (*sum_of_squares)(const T* values, Index size);
   const LossKernel<T>* losses;
   Index loss_count;
   const RuleKernel<T>* rules;

@@ -202,8 +202,45 @@ struct Nadam : Adam<false> {
   }
 };
 
+struct Radam : Adam<false> {
+  static constexpr const char* kName = "radam";
+  // With no more effective samples than this, the second moment is too noisy to divide by.
+  static constexpr double kLeastSamples = 5;
+  static void tune(const Hyper& hyper, Clock& clock, Step<double>& step) {
+    const double most = 2 / (1 - hyper.beta2) - 1;
+    const double correction = 1 - clock.beta2_power;
+    const double samples = most - 2 * clock.steps * clock.beta2_power / correction;
+    step.lr /= 1 - clock.beta1_power;
+    if (samples > kLeastSamples) {
+      const double ratio =
+          (samples - 4) * (samples - 2) * most / ((most - 4) * (most - 2) * samples);
+      step.lr *= sqrt(Vec<double>(ratio * correction)).get(0);
+    } else {
+      // The divisor is then 1.
+      step.unbias = 0;
+      step.eps = 1;
+    }
+  }
+};
+
+struct Lion : RuleDefaults {
+  static constexpr const char* kName = "lion";
+  static constexpr int kSlots = 1;
+  template <class V>
+  static THALWEG_INLINE V rate(const V* state, const Step<V>& step) {
+    return step.lr / max(abs(state[0]), step.eps);
+  }
+  template <class V>
+  static THALWEG_INLINE V move(V g, V* state, const Step<V>& step) {
+    const V mixed = blend(state[0], g, step.gain1);
+    state[0] = blend(state[0], g, step.gain2);
+    // Zero and NaN pass through.
+    return select(abs(mixed) > V(0), copysign(step.lr, mixed), mixed);
+  }
+};
+
 using Rules = List<Sgd, Momentum, Nesterov, Adagrad, Rmsprop<false, false>, Rmsprop<false, true>,
                    Rmsprop<true, false>, Rmsprop<true, true>, Adadelta, Adam<false>, Adam<true>,
-                   Adamax, Nadam>;
+                   Adamax, Nadam, Radam, Lion>;
 
 }  // namespace thalweg::THALWEG_TARGET

@@ -35,6 +35,7 @@ constexpr Kernels<T> kernels_of(List<Loss...> /*losses*/, List<Rule...> /*rules*
           .argmax = argmax<T>,
           .multiply = multiply<T>,
           .add = add<T>,
+          .sum_of_squares = sum_of_squares<T>,
           .losses = kLossKernels<T, Loss...>,
           .loss_count = sizeof...(Loss) + 1,
           .rules = kRuleKernels<T, Rule...>,

@@ -59,13 +59,15 @@ class History:
 
 def bind_step(
     rule: Rule,
-    clock: Array,
+    steps: Array,
+    clocks: Array,
     history: History,
     state: tuple[Array, ...],
     shapes: Sequence[Sequence[int]],
+    names: tuple[Any, ...],
     threads: int,
     /,
-) -> Callable[[Any, Any, float], bool]: ...
+) -> Callable[[Any, Any, float, float | None], Any]: ...
 def supported_targets() -> list[str]: ...
 def choose_target(name: str, /) -> None: ...
 def target() -> str: ...

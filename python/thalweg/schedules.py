@@ -5,11 +5,12 @@ epochs and multiplies the step, so leave its `lr` at 1 there.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ._base import checks
 
-__all__ = ["Constant", "Cosine", "InverseScaling", "Plateau", "Step"]
+__all__ = ["Constant", "Cosine", "InverseScaling", "Plateau", "Step", "Warmup"]
 
 
 @dataclass
@@ -99,3 +100,37 @@ class Plateau(Constant):
         if self.waited >= self.patience:
             self.lr *= self.factor
             self.waited = 0
+
+
+@dataclass
+class Warmup:
+    """Rises in a line for `length`, and then runs `schedule`, which may be a number, from time 0.
+
+    The line goes from `start` times the schedule's first value up to that value.
+
+    >>> [Warmup(Step(1.0, every=1), length=2)(time) for time in range(5)]
+    [0.0, 0.5, 1.0, 0.5, 0.25]
+    """
+
+    schedule: Callable[[float], float] | float
+    length: float
+    start: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not callable(self.schedule):
+            checks.number("schedule", self.schedule)
+        checks.number("length", self.length)
+        checks.number("start", self.start, 0, 1, "[]")
+
+    def __call__(self, time: float) -> float:
+        later = max(time - self.length, 0)
+        lr = self.schedule(later) if callable(self.schedule) else self.schedule
+        if time >= self.length:
+            return lr
+        return lr * (self.start + (1 - self.start) * time / self.length)
+
+    @property
+    def report(self) -> Callable[[float], None]:
+        """That of the wrapped schedule, if it follows the objective as `Plateau` does."""
+        report: Callable[[float], None] = self.schedule.report  # type: ignore[union-attr]
+        return report

@@ -14,7 +14,7 @@ from .._model.penalty import Strengths
 from .._solvers import table
 from .._solvers.options import DEFAULT_PATIENCE, Options
 from .._solvers.stochastic.schedule import SCHEDULES
-from ..optim import Optimizer
+from ..optim import Lion, Optimizer
 
 # For an estimator that lacks a parameter, or a model stored before the parameter existed.
 _DEFAULTS = {
@@ -83,6 +83,11 @@ def _refuse_idle(options: Options, ignorable: Collection[str]) -> None:
 
 
 def _check_optimizer(solver: Optimizer, schedule: Any) -> None:
+    if isinstance(solver, Lion):
+        raise ValueError(
+            "Lion cannot be a solver: the signs of mini-batch gradients do not average to zero at "
+            "the optimum. Use Adam or RAdam"
+        )
     if solver.weight_decay:
         raise ValueError(
             "the solver's weight_decay would change the objective; set it to 0 and use the "

@@ -1,58 +1,98 @@
 """Explains why the arguments of a step are unfit, or brings gradients and state into line."""
 
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._base.types import Array
 
 
-def paired(params: Any, grads: Any) -> tuple[list[Array], list[Array]]:
-    """Return plain views of the parameters, and gradients of the same type and order."""
+class Arguments(NamedTuple):
+    # The keys of a dict of parameters, or else empty.
+    names: tuple[Any, ...]
+    # How messages refer to each parameter, as in "params[0]".
+    labels: list[str]
+    weights: list[Array]
+    slopes: list[Array | None]
+
+    def packed(self) -> tuple[Any, Any]:
+        """The parameters and the gradients, in the containers that the core takes."""
+        if not self.names:
+            return self.weights, self.slopes
+        weights = dict(zip(self.names, self.weights, strict=True))
+        return weights, dict(zip(self.names, self.slopes, strict=True))
+
+
+def paired(params: Any, grads: Any, known_names: tuple[Any, ...]) -> Arguments:
+    """Plain views of the parameters, and gradients of the same type and order."""
+    names: tuple[Any, ...] = ()
     if isinstance(params, np.ndarray):
-        named = [("", params, grads)]
+        entries = [("", params, grads)]
+    elif isinstance(params, Mapping):
+        names = _names(params, grads, known_names)
+        entries = [(f"[{name!r}]", params[name], grads[name]) for name in names]
     elif isinstance(params, Sequence) and not isinstance(params, str | bytes):
         if isinstance(grads, np.ndarray) or not isinstance(grads, Sequence):
             raise TypeError("params is a sequence of arrays, so grads must be one too")
         if len(params) != len(grads):
             raise ValueError(f"there are {len(params)} params but {len(grads)} grads")
-        named = [(f"[{i}]", *pair) for i, pair in enumerate(zip(params, grads, strict=True))]
+        entries = [(f"[{i}]", *pair) for i, pair in enumerate(zip(params, grads, strict=True))]
     else:
-        raise TypeError(f"params must be a NumPy array or a sequence of them, got {type(params)}")
-    if not named:
-        raise ValueError("params is an empty sequence")
-    weights = [_parameter(f"params{index}", param) for index, param, _ in named]
-    slopes = [_floats(f"grads{index}", grad) for index, _, grad in named]
-    for (index, _, _), weight, slope in zip(named, weights, slopes, strict=True):
+        raise TypeError(
+            f"params must be a NumPy array, or a sequence or dict of them, got {type(params)}"
+        )
+    if not entries:
+        raise ValueError("params is empty")
+    weights, arrays = [], []
+    slopes: list[Array | None] = []
+    for index, param, grad in entries:
+        weight = _parameter(f"params{index}", param)
+        weights.append(weight)
+        if grad is None:
+            slopes.append(None)
+            continue
+        slope = _floats(f"grads{index}", grad)
         if slope.shape != weight.shape:
             raise ValueError(
                 f"params{index} has shape {weight.shape} but grads{index} has shape {slope.shape}"
             )
-    _refuse_overlap(weights, slopes)
-    return weights, [
-        np.require(slope, weight.dtype, ["A", _order(weight)])
-        for weight, slope in zip(weights, slopes, strict=True)
-    ]
+        arrays += [(f"params{index}", weight, True), (f"grads{index}", slope, False)]
+        fits = slope.dtype == weight.dtype and slope.flags.aligned and same_order(slope, weight)
+        slopes.append(slope if fits else state_like(weight, slope))
+    _refuse_overlap(arrays)
+    return Arguments(names, [f"params{index}" for index, _, _ in entries], weights, slopes)
+
+
+def _names(params: Mapping[Any, Any], grads: Any, known: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The keys, in the order of the earlier steps if those had the same ones."""
+    if not isinstance(grads, Mapping):
+        raise TypeError("params is a dict of arrays, so grads must be one too")
+    if missing := [name for name in params if name not in grads]:
+        raise ValueError(f"grads lacks the keys {missing}; give None to skip a parameter")
+    if unknown := [name for name in grads if name not in params]:
+        raise ValueError(f"grads has the keys {unknown}, which params lacks")
+    return known if set(known) == set(params) else tuple(params)
 
 
 def state_like(parameter: Array, values: Array | float) -> Array:
     """State in the parameter's order, and at its offset in a cache line, so both load aligned."""
     memory = np.empty(parameter.nbytes + 64, np.uint8)
     offset = (_address(parameter) - _address(memory)) % 64
-    state: Array = np.ndarray(
-        parameter.shape, parameter.dtype, memory, offset, None, _order(parameter)
-    )
+    strides = parameter.strides if parameter.size else None
+    state: Array = np.ndarray(parameter.shape, parameter.dtype, memory, offset, strides)
     state[...] = values
     return state
 
 
-def same_order(state: Array, parameter: Array) -> bool:
-    return state.flags.c_contiguous if _order(parameter) == "C" else state.flags.f_contiguous
+def same_order(array: Array, parameter: Array) -> bool:
+    """For arrays of one shape and dtype."""
+    strides = zip(parameter.shape, array.strides, parameter.strides, strict=True)
+    return not parameter.size or all(size == 1 or a == b for size, a, b in strides)
 
 
-def _order(array: Array) -> Literal["C", "F"]:
-    return "C" if array.flags.c_contiguous else "F"
+def _is_dense(array: Array) -> bool:
+    return array.flags.forc or array.transpose(np.argsort(array.strides)).flags.f_contiguous
 
 
 def _address(array: Array) -> int:
@@ -78,22 +118,22 @@ def _parameter(name: str, value: Any) -> Array:
         raise TypeError(f"{name} is not in this machine's byte order")
     if not array.flags.aligned:
         raise ValueError(f"{name} is not aligned in memory")
-    if not array.flags.forc:
-        raise ValueError(f"{name} is a strided view; it must be contiguous, in C or Fortran order")
+    if not _is_dense(array):
+        raise ValueError(f"{name} is a strided view; it must be contiguous, in some order of axes")
     return array
 
 
-def _refuse_overlap(weights: list[Array], slopes: list[Array]) -> None:
+def _refuse_overlap(arrays: list[tuple[str, Array, bool]]) -> None:
+    """Each array comes with its name, and with whether the step writes to it."""
     extents = sorted(
-        (*np.lib.array_utils.byte_bounds(array), kind, i)
-        for kind, arrays in (("params", weights), ("grads", slopes))
-        for i, array in enumerate(arrays)
+        (*np.lib.array_utils.byte_bounds(array), name, written)
+        for name, array, written in arrays
         if array.size
     )
-    open_extents: list[tuple[int, str, int]] = []
-    for first, end, kind, i in extents:
+    open_extents: list[tuple[int, str, bool]] = []
+    for first, end, name, written in extents:
         open_extents = [extent for extent in open_extents if extent[0] > first]
-        for _, other_kind, other in open_extents:
-            if "params" in (kind, other_kind):
-                raise ValueError(f"{kind}[{i}] and {other_kind}[{other}] overlap in memory")
-        open_extents.append((end, kind, i))
+        for _, other, other_written in open_extents:
+            if written or other_written:
+                raise ValueError(f"{name} and {other} overlap in memory")
+        open_extents.append((end, name, written))

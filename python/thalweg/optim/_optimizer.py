@@ -10,11 +10,14 @@ from .. import _core
 from .._base import checks
 from .._base.machine import thread_count
 from .._base.types import Array
-from ._arguments import paired, same_order, state_like
+from ._arguments import Arguments, paired, same_order, state_like
 
 LearningRate: TypeAlias = float | Callable[[int], float]
+Parameters: TypeAlias = Array | Sequence[Array] | Mapping[Any, Array]
+Gradients: TypeAlias = Array | Sequence[Array | None] | Mapping[Any, Array | None] | None
 
-_FORMAT = 1
+# Format 2 gave each parameter its own clock, and added the names of a dict of parameters.
+_FORMAT = 2
 
 
 def new_clock() -> Array:
@@ -22,15 +25,21 @@ def new_clock() -> Array:
     return np.array([0.0, 1.0, 1.0, 1.0, 1.0])
 
 
-def _unprepared(params: Any, grads: Any, lr: float) -> bool:
+_CLOCK_SIZE = len(new_clock())
+
+
+def _unprepared(params: Any, grads: Any, lr: float, max_norm: float | None) -> bool:
     return False
 
 
 class Optimizer:
     """The base of all optimizers. Only `lr` can be changed after construction."""
 
-    _native_step: Callable[[Any, Any, float], bool]
-    _clock: Array
+    _native_step: Callable[[Any, Any, float, float | None], Any]
+    # The number of steps, in an array so that the core can count them.
+    _steps: Array
+    _clocks: Array
+    _names: tuple[Any, ...]
     _history: _core.History
     _shapes: list[tuple[int, ...]]
     _state: list[Array]
@@ -48,14 +57,13 @@ class Optimizer:
 
     def _rule(self, least_eps: float = 0.0) -> _core.Rule:
         name, arguments = self._kernel()
-        return _core.Rule(
-            name,
-            eps=max(self._settings.get("eps", 0.0), least_eps),
-            weight_decay=self.weight_decay,
-            decoupled=self._settings.get("decoupled_weight_decay", False),
-            maximize=self.maximize,
-            **arguments,
-        )
+        shared: dict[str, Any] = {
+            "eps": max(self._settings.get("eps", 0.0), least_eps),
+            "weight_decay": self.weight_decay,
+            "decoupled": self._settings.get("decoupled_weight_decay", False),
+            "maximize": self.maximize,
+        }
+        return _core.Rule(name, **shared | arguments)
 
     def _initial_state(self) -> float:
         return float(self._settings.get("initial_accumulator_value", 0.0))
@@ -72,27 +80,58 @@ class Optimizer:
     @property
     def steps(self) -> int:
         """The number of steps taken."""
-        return int(self._clock[0])
+        return int(self._steps[0])
 
-    def step(self, params: Array | Sequence[Array], grads: Array | Sequence[Array]) -> None:
-        """Update one array, or a sequence of arrays, in place. On an error nothing has changed.
+    def step(
+        self, params: Parameters, grads: Gradients, max_norm: float | None = None
+    ) -> float | None:
+        """Update an array, or a sequence or dict of arrays, in place. An error changes nothing.
 
-        State goes by position, so pass all the parameters in one call, always in the same order.
+        State goes by position or by key, so pass all the parameters in one call. One whose
+        gradient is None is skipped, and its state stays as it is.
+
+        With `max_norm`, the gradients count as if scaled down to at most that norm, taken over all
+        of them, and the norm that they had is returned. The arrays in `grads` are not changed.
         """
         lr = self._lr
         if not isinstance(lr, float):
             lr = self._rate_at(self.steps)
-        if not self._native_step(params, grads, lr):
-            weights, slopes = paired(params, grads)
-            self._prepare(weights)
-            if not self._native_step(weights, slopes, lr):
-                raise RuntimeError("another thread changed this optimizer during its step")
+        if max_norm is not None:
+            max_norm = checks.number("max_norm", max_norm, ends="(]")
+        norm: float | None = self._native_step(params, grads, lr, max_norm)
+        if norm is False:
+            norm = self._step_with_checks(paired(params, grads, self._names), lr, max_norm)
+        return norm
+
+    def _step_with_checks(
+        self, arguments: Arguments, lr: float, max_norm: float | None
+    ) -> float | None:
+        first = not self._shapes
+        self._prepare(arguments)
+        params, grads = arguments.packed()
+        try:
+            norm: float | None = self._native_step(params, grads, lr, max_norm)
+        except ValueError:
+            # A refused first step must not tie the optimizer to these arrays.
+            if first:
+                self.reset()
+            raise
+        if norm is False:
+            raise RuntimeError("another thread changed this optimizer during its step")
+        return norm
 
     def _rate_at(self, step: int) -> float:
         return checks.number("the scheduled lr", self._lr(step)) if callable(self._lr) else self._lr
 
-    def _prepare(self, weights: list[Array]) -> None:
+    def _prepare(self, arguments: Arguments) -> None:
+        names, weights = arguments.names, arguments.weights
         shapes = [weight.shape for weight in weights]
+        if self._shapes and names != self._names:
+            now, last = (f"the keys {list(k)}" if k else "no keys" for k in (names, self._names))
+            raise ValueError(
+                f"params have {now}, but the last step's had {last}; call reset() to start on "
+                "other arrays"
+            )
         if self._shapes and shapes != self._shapes:
             raise ValueError(
                 f"params have shapes {shapes}, but the last step's had shapes {self._shapes}; "
@@ -109,7 +148,7 @@ class Optimizer:
         for i, weight in enumerate(weights):
             if self._history.conflicts(i, weight):
                 raise ValueError(
-                    f"params{f'[{i}]' if len(weights) > 1 else ''} was stepped before, but the "
+                    f"{arguments.labels[i]} was stepped before, but the "
                     "state at its position is now another array's. Pass all the parameters "
                     "together as a list, always in the same order, or use one optimizer for each. "
                     "If the arrays are one parameter, keep it in one of them: w[...] = new_values"
@@ -120,15 +159,19 @@ class Optimizer:
             state = list(map(state_like, owners, state))
         large = sum(weight.size for weight in weights) >= _core.LEAST_THREADED_STEP
         threads = thread_count() if large else 1
+        clocks = self._clocks if self._shapes else np.tile(new_clock(), (len(shapes), 1))
         step = _core.bind_step(
-            self._native_rule, self._clock, self._history, tuple(state), shapes, threads
+            self._native_rule, self._steps, clocks, self._history, tuple(state), shapes, names, threads
         )
+        self._clocks, self._names = clocks, names
         self._shapes, self._state, self._native_step = shapes, state, step
 
     def reset(self) -> None:
         """Forget the state, the step count and the arrays."""
         self._native_step = _unprepared
-        self._clock = new_clock()
+        self._steps = np.zeros(1)
+        self._clocks = np.empty((0, _CLOCK_SIZE))
+        self._names = ()
         self._history = _core.History()
         self._shapes = []
         self._state = []
@@ -140,7 +183,9 @@ class Optimizer:
             "optimizer": type(self).__name__,
             "lr": None if callable(self._lr) else self._lr,
             "settings": dict(self._settings),
-            "clock": self._clock.copy(),
+            "steps": self.steps,
+            "clocks": self._clocks.copy(),
+            "names": list(self._names),
             "shapes": list(self._shapes),
             "state": [np.array(array) for array in self._state],
         }
@@ -158,20 +203,25 @@ class Optimizer:
             raise ValueError(f"the saved state is of {saved.get('optimizer')}, not {cls.__name__}")
         try:
             restored = cls(lr, **saved["settings"])
-            clock = np.array(saved["clock"], np.float64)
+            saved = _from_format_1(saved) if version == 1 else saved
+            steps = checks.count("steps", saved["steps"], 0)
+            clocks, names = np.array(saved["clocks"], np.float64, order="C"), tuple(saved["names"])
+            name_count = len(set(names))
             shapes = [tuple(map(int, shape)) for shape in saved["shapes"]]
             state = [np.array(array, array.dtype.newbyteorder("=")) for array in saved["state"]]
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise ValueError(f"the saved optimizer state is corrupt: {error!r}") from error
         expected = [shape for shape in shapes for _ in range(restored._native_rule.slots)]
         if (
-            clock.shape != restored._clock.shape
-            or not (0 <= clock[0] < math.inf and np.all((clock[1:] >= 0) & (clock[1:] <= 1)))
+            clocks.shape != (len(shapes), _CLOCK_SIZE)
+            or not (np.all(clocks >= 0) and np.all(clocks[:, 0] <= steps) and np.all(clocks[:, 1:] <= 1))
+            or (names and not len(names) == name_count == len(shapes))
             or [array.shape for array in state] != expected
             or any(array.dtype.char not in "fd" for array in state)
         ):
             raise ValueError("the saved optimizer state is corrupt: its arrays do not fit together")
-        restored._clock, restored._shapes, restored._state = clock, shapes, state
+        restored._steps[0], restored._clocks, restored._names = steps, clocks, names
+        restored._shapes, restored._state = shapes, state
         return restored
 
     def __getstate__(self) -> dict[str, Any]:
@@ -192,6 +242,11 @@ class Optimizer:
     def __repr__(self) -> str:
         listed = ", ".join(f"{k}={v!r}" for k, v in {"lr": self._lr, **self._settings}.items())
         return f"{type(self).__name__}({listed})"
+
+
+def _from_format_1(saved: Mapping[str, Any]) -> dict[str, Any]:
+    clocks = np.tile(saved["clock"], (len(saved["shapes"]), 1))
+    return {**saved, "steps": int(saved["clock"][0]), "clocks": clocks, "names": []}
 
 
 def _checked(name: str, value: Any) -> Any:

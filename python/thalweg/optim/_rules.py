@@ -246,6 +246,58 @@ class NAdam(_TwoMoments):
         return "nadam", {**self._betas(), "anneal_factor": 0.96**self.momentum_decay}
 
 
+class RAdam(_TwoMoments):
+    """Rectified Adam (Liu et al. 2020), with Adam's m and v. It needs no warm-up.
+
+    ρ∞ = 2 / (1 − β₂) − 1,  ρ = ρ∞ − 2t·β₂ᵗ / (1 − β₂ᵗ)
+    r = √((ρ − 4)(ρ − 2)·ρ∞ / ((ρ∞ − 4)(ρ∞ − 2)·ρ))
+    w ← w − lr · m / (1 − β₁ᵗ), times r·√(1 − β₂ᵗ) / (√v + eps) once ρ > 5
+    """
+
+    def __init__(
+        self,
+        lr: LearningRate = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        decoupled_weight_decay: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(
+            lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            decoupled_weight_decay=decoupled_weight_decay,
+            maximize=maximize,
+        )
+
+    def _kernel(self) -> tuple[str, dict[str, Any]]:
+        return "radam", self._betas()
+
+
+class Lion(_TwoMoments):
+    """Lion (Chen et al. 2023). Here g is the bare gradient, as the weight decay is decoupled.
+
+    w ← (1 − lr·weight_decay)·w − lr · sign(β₁m + (1 − β₁)·g)
+    m ← β₂m + (1 − β₂)·g
+    """
+
+    def __init__(
+        self,
+        lr: LearningRate = 1e-4,
+        betas: tuple[float, float] = (0.9, 0.99),
+        weight_decay: float = 0,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(lr, betas=betas, weight_decay=weight_decay, maximize=maximize)
+
+    def _kernel(self) -> tuple[str, dict[str, Any]]:
+        return "lion", {**self._betas(), "decoupled": True}
+
+
 # The update rules by the names that `solver` and `method` take: the class and its fixed arguments.
 NAMED: dict[str, tuple[Any, dict[str, Any]]] = {
     "sgd": (SGD, {}),

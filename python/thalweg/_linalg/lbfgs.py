@@ -13,6 +13,9 @@ class Memory:
         self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=length)
         self._threads = threads
 
+    def __len__(self) -> int:
+        return len(self._pairs)
+
     def clear(self) -> None:
         self._pairs.clear()
 

@@ -10,7 +10,7 @@ from .._base import checks
 from .._base.types import Array
 from .function import Callback, Function, NotFiniteError
 from .local import Local
-from .stationary import spectrum_ends
+from .stationary import extreme_modes, steepest_bend
 from .vectors import dot, generator, norm, on_sphere
 
 
@@ -160,18 +160,19 @@ def _chord(function: Function, a: Array, b: Array) -> ConvexityCheck | None:
 def _negative_curvature(function: Function, x: Array) -> ConvexityCheck | None:
     try:
         local = Local(function, x)
-        least = spectrum_ends(local)[0]
+        values, vectors = extreme_modes(local)[0]
+        vector, value = steepest_bend(local, vectors[0], float(values[0]))
     except NotFiniteError:
         return None
     # Differences across a kink can mislead, so the values must bear the eigenvalue out.
-    for step in local.reach * 0.25 ** np.arange(6 * (least.value < 0)):
-        if chord := _chord(function, x - step * least.vector, x + step * least.vector):
+    for step in local.reach * 0.25 ** np.arange(6 * (value < 0)):
+        if chord := _chord(function, x - step * vector, x + step * vector):
             return ConvexityCheck(
                 "eigenvalue",
-                f"Not convex: the Hessian has the eigenvalue {least.value:.3g}.",
+                f"Not convex: the Hessian has the eigenvalue {value:.3g}.",
                 chord.x,
                 chord.chord,
-                least.value,
-                least.vector.reshape(function.shape),
+                value,
+                vector.reshape(function.shape),
             )
     return None

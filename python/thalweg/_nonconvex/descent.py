@@ -5,6 +5,7 @@ import math
 from .._base.types import Array
 from .function import NotFiniteError
 from .run import Run
+from .tolerance import span
 from .vectors import add_scaled, dot, norm
 
 _HALVINGS = 60
@@ -69,7 +70,7 @@ def backtracking_descent(run: Run) -> None:
         gradient, slope = function.gradient(run.x)
         gradient = gradient.copy()
         feasible = local.feasible_part(run.x, gradient)
-        if local.constrained:
+        if function.constrained:
             slope = norm(feasible)
         if slope <= run.threshold:
             if run.has_converged():
@@ -99,17 +100,18 @@ def _secant_rate(moved: Array, change: Array, rate: float, step: int) -> float:
 
 def newton_descent(run: Run) -> None:
     """Divides by the absolute eigenvalues, so that negative curvature repels."""
-    search, radius = LineSearch(run), run.local.reach
+    search, radius = LineSearch(run), 1.0
     while not (run.tol and run.has_converged()):
         local = run.local
         if search.is_idle(local.gradient_norm) or not local.gradient_norm:
             return
-        # The floor under the eigenvalues keeps the step within a radius that grows with success.
-        uphill = -local.newton_step(local.gradient_norm / radius)
+        # The floor under the eigenvalues keeps the step within some reaches, a number that
+        # grows with success.
+        uphill = -local.newton_step(radius)
         rate = search.step(local.gradient, uphill, 1.0)
-        radius = min(4 * radius, 1e100) if rate == 1 else rate * norm(uphill) or local.reach
+        radius = min(4 * radius, 1e100) if rate == 1 else rate * span(uphill, local.reaches) or 1.0
         # A projection can spoil Newton's direction, but not the gradient's.
-        if local.constrained or not rate:
+        if run.function.constrained or not rate:
             local = run.local
             if not search.step(local.gradient, local.gradient, local.safe_rate) and not rate:
                 return

@@ -7,13 +7,21 @@ from typing import Any
 import numpy as np
 
 from .._base.types import Array
-from .reach import linear_reach, outward
+from . import differences
+from .box import Box
+from .reach import is_linear, linear_reach, outward
+from .scales import Scales
 from .vectors import EPS, norm, real_array
 
 Callback = Callable[..., Any]
 
 # A gradient by differences takes two calls for each parameter.
 _MOST_DIFFERENCES = 2000
+# SciPy's names for differences. All mean the same here, as the order follows the accuracy needed.
+_DIFFERENCE_SCHEMES = ("2-point", "3-point", "cs")
+# A length holds if the slope is linear between these shares of it. The first is above rounding and
+# below the differences' steps, for gradients and for values.
+_NEAR_WITH_JAC, _NEAR, _FAR = 1e-7, 1e-5, 1 / 128
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -42,7 +50,10 @@ class Function:
         hess: Callback | None = None,
         hessp: Callback | None = None,
         project: Callback | None = None,
+        bounds: Any = None,
     ) -> None:
+        if isinstance(jac, str) and jac in _DIFFERENCE_SCHEMES:
+            jac = None
         for name, given in {"fun": fun, "hess": hess, "hessp": hessp, "project": project}.items():
             if given is not None and not callable(given):
                 raise TypeError(f"{name} must be callable, got {given!r}")
@@ -52,9 +63,11 @@ class Function:
             raise TypeError(f"fun or jac must be callable, got None and {jac!r}")
         if hess is not None and hessp is not None:
             raise ValueError("give hess or hessp, not both")
+        if project is not None and bounds is not None:
+            raise ValueError("give bounds or project, not both")
         if project is not None and (hess or hessp):
             raise ValueError(
-                "hess and hessp have no effect with project or bounds: the curvature along the "
+                "hess and hessp have no effect with project: the curvature along the "
                 "constraint comes from differences of jac"
             )
         array = real_array(start_name, start)
@@ -64,11 +77,13 @@ class Function:
         self.jac: Any = jac or None
         self.returns_pair = jac is True
         self.hess, self.hessp, self.projection = hess, hessp, project
+        self.box = None if bounds is None else Box(bounds, self.size)
+        self.constrained = project is not None or bounds is not None
+        self.scales = Scales(self.start if self.box is None else self.box.clip(self.start), self.box)
         self.unit = norm(self.start) or 1.0
         # The relative rounding error of what the callables return.
         self.rounding = EPS
         self.nfev = self.njev = self.nhev = 0
-        self._difference_step = 0.0
         self._viewed: Array | None = None
         self._view = array
 
@@ -110,6 +125,24 @@ class Function:
         """The value, finite or not."""
         self.nfev += 1
         result = self._pair(x)[0] if self.returns_pair else self.fun(self.shown(x), *self.args)
+        return float(result) if isinstance(result, float) else self._number(result)
+
+    def evaluate(self, x: Array, rough: bool) -> tuple[float, Callable[[], Array]]:
+        """`trial`, and a function to call next if the gradient is wanted too, as a new array.
+
+        Differences that may be `rough` are forward ones, at half of the cost.
+        """
+        if self.jac is True:
+            self.nfev += 1
+            result, gradient = self._pair(x)
+            self.njev += 1
+            return self._number(result), lambda: self.measured("jac", gradient)[0].copy()
+        value = self.trial(x)
+        if self.jac is None and rough:
+            return value, lambda: self._forward_differences(x, value)
+        return value, lambda: self.gradient(x)[0].copy()
+
+    def _number(self, result: Any) -> float:
         if isinstance(result, float):
             return float(result)
         array = self._real("fun", result)
@@ -139,7 +172,9 @@ class Function:
         """The gradient and its norm. Copy it to keep it past the next call."""
         self.njev += 1
         if self.jac is None:
-            return self.measured("fun", self._differences(x))
+            steps = self._difference_steps(x, math.cbrt(self.rounding))
+            slopes = differences.central_gradient(self.trial, x, steps, self.box)
+            return self.measured("fun", slopes.reshape(self.shape))
         result = self._pair(x)[1] if self.jac is True else self.jac(self.shown(x), *self.args)
         return self.measured("jac", result)
 
@@ -151,50 +186,96 @@ class Function:
     def gradient_error(self) -> float:
         return self.rounding if self.jac is not None else math.pow(self.rounding, 2 / 3)
 
-    def is_random(self, x: Array) -> bool:
-        """Whether two calls of jac at one point differ by more than rounding."""
-        if self.jac is None:
-            return False
-        first = self.gradient(x)[0].copy()
-        second, length = self.gradient(x)
-        return norm(first - second) > math.sqrt(self.rounding) * length
+    def is_random(self, x: Array, gradient: Array) -> bool:
+        """Whether another call of jac at x differs from `gradient` by more than rounding."""
+        again, length = self.gradient(x)
+        return norm(gradient - again) > math.sqrt(self.rounding) * length
+
+    def exact_product(self, x: Array) -> Callable[[Array], Array] | None:
+        """The product with the Hessian at x, if the user gave `hess` or `hessp`."""
+        if self.hess is not None:
+            matrix = self._hessian(self.hess, x)
+            return lambda vector: self.measured("hess", (matrix @ vector).reshape(self.shape))[0]
+        if (hessp := self.hessp) is None:
+            return None
+
+        def product(vector: Array) -> Array:
+            self.nhev += 1
+            result = hessp(self.shown(x), vector.reshape(self.shape).copy(), *self.args)
+            return self.measured("hessp", result)[0].copy()
+
+        return product
+
+    def _hessian(self, hess: Callback, x: Array) -> Any:
+        self.nhev += 1
+        matrix, size = hess(self.shown(x), *self.args), self.size
+        if not hasattr(matrix, "dot") or isinstance(matrix, np.ndarray):
+            matrix = np.asarray(matrix)
+            if matrix.shape == self.shape * 2 or matrix.size == size == 1:
+                matrix = matrix.reshape(size, size)
+        if matrix.shape != (size, size):
+            raise ValueError(f"hess returned shape {matrix.shape}, but must be {(size, size)}")
+        return matrix
+
+    def free(self, x: Array, gradient: Array) -> Array:
+        """The indices of the variables that no bound holds."""
+        if self.box is None:
+            return np.arange(self.size)
+        return np.flatnonzero(~self.box.holds(x, gradient))
 
     def project(self, x: Array) -> Array:
         """The nearest feasible point: a new array, or x itself if there is no constraint."""
         if self.projection is None:
-            return x
+            return x if self.box is None else self.box.clip(x)
         # A copy, since normalising in place is the natural way to write a projection.
         return self.measured("project", self.projection(x.reshape(self.shape).copy()))[0].copy()
 
-    def probe(self, x: Array) -> Callable[[float], Array]:
-        """Feasible points at about a given distance from x, all in one direction."""
-        direction, project = outward(x), self.project
-        if self.projection is not None:
+    def probe(self, x: Array, units: Array | float = 1.0) -> Callable[[float], Array]:
+        """Feasible points at about a given distance in `units` from x, all in one direction."""
+        direction, project = outward(x) * units, self.project
+        if self.constrained:
             # Where a bound blocks one way, this goes the other.
-            step = 1e-6 * (norm(x) or self.unit)
+            step = 1e-6 * (norm(x) or self.unit) / norm(direction)
             allowed = 2 * (project(x + step * direction) - x) + project(x - step * direction) - x
-            direction = allowed / (norm(allowed) or 1.0)
+            direction = allowed * (norm(direction) / (norm(allowed) or 1.0))
         return lambda distance: project(x + distance * direction)
 
-    def reach(self, x: Array) -> float:
-        """About how far from x the function stays close to a quadratic."""
+    def reach(self, x: Array, units: Array | None = None) -> float:
+        """About how far from x the function stays close to a quadratic, in `units` if given."""
         if self.jac is None:
-            return self.reach_of_values(x)
-        here, length = self.gradient(x)
-        here, probe = here.copy(), self.probe(x)
+            return self.reach_of_values(x, units)
+        weights = 1.0 if units is None else units
+        probe, here = self.probe(x, weights), self.gradient(x)[0].copy()
+        return linear_reach(self._slope_change(probe, here, weights), *self._sizes(x, units))
+
+    def reach_of_values(self, x: Array, units: Array | None = None) -> float:
+        probe = self.probe(x, 1.0 if units is None else units)
+        return linear_reach(self._value_bend(probe, self.value(x)), *self._sizes(x, units))
+
+    def _sizes(self, x: Array, units: Array | None) -> tuple[float, float]:
+        """The norms of x and of the start."""
+        if units is None:
+            return norm(x), self.unit
+        size, start = (norm(np.where(units > 0, each / units, 0)) for each in (x, self.start))
+        return size, start or self.unit
+
+    def _slope_change(
+        self, probe: Callable[[float], Array], here: Array, weights: Array | float
+    ) -> Callable[[float], Array | None]:
+        rounding = 100 * self.slack(norm(weights * here))
 
         def change(distance: float) -> Array | None:
             try:
-                difference = self.gradient(probe(distance))[0] - here
+                difference = weights * (self.gradient(probe(distance))[0] - here)
             except NotFiniteError:
                 return None
-            return difference if norm(difference) > 100 * self.slack(length) else np.zeros_like(x)
+            return difference if norm(difference) > rounding else np.zeros(self.size)
 
-        return linear_reach(change, norm(x), self.unit)
+        return change
 
-    def reach_of_values(self, x: Array) -> float:
-        probe, here = self.probe(x), self.value(x)
-
+    def _value_bend(
+        self, probe: Callable[[float], Array], here: float
+    ) -> Callable[[float], Array | None]:
         def change(distance: float) -> Array | None:
             near, far = self.trial(probe(distance / 2)), self.trial(probe(distance))
             bend = far - 2 * near + here
@@ -202,23 +283,44 @@ class Function:
                 return None
             return np.array([bend / distance * (abs(bend) > 100 * self.slack(far))])
 
-        reach = linear_reach(change, norm(x), self.unit)
-        self._difference_step = reach * math.cbrt(self.rounding)
-        return reach
+        return change
 
-    def _differences(self, x: Array) -> Array:
+    def measure_lengths(self, x: Array, variables: Array) -> None:
+        """Find the reach along each of these variables' axes, and keep it in `scales`."""
+        guesses, sizes = self.scales.lengths(x), self.scales.known_size(x)
+        here = self.value(x) if self.jac is None else self.gradient(x)[0].copy()
+        directions = np.copysign(sizes, x)
+        directions = np.sign(directions if self.box is None else self.box.inward(x, directions))
+        found = [self._axis_reach(x, here, i, directions[i], guesses[i], sizes[i]) for i in variables]
+        self.scales.record(x, variables, np.array(found))
+
+    def _axis_reach(
+        self, x: Array, here: Any, variable: int, sign: float, guess: float, size: float
+    ) -> float:
+        def probe(distance: float) -> Array:
+            return differences.shifted(x, variable, sign * distance, self.box)
+
+        if self.jac is None:
+            change, near = self._value_bend(probe, here), _NEAR
+        else:
+            axis = differences.shifted(np.zeros(self.size), variable, 1.0, None)
+            change, near = self._slope_change(probe, here, axis), _NEAR_WITH_JAC
+        near = min(near * math.sqrt(self.rounding / EPS), _FAR / 4)
+        if not guess or is_linear(change, near * guess, _FAR * guess):
+            return guess or size
+        return linear_reach(change, abs(x[variable]), size)
+
+    def _difference_steps(self, x: Array, share: float) -> Array:
         if not self.has_gradient:
             raise ValueError(
                 f"finite differences are too slow for {self.size:,} parameters: pass an exact jac"
             )
-        if not self._difference_step:
-            self.reach_of_values(x)
-        moved, slopes = x.copy(), np.empty(self.size)
-        for i, centre in enumerate(x.tolist()):
-            step = max(self._difference_step, 100 * EPS * abs(centre))
-            moved[i] = centre + step
-            above = self.value(moved)
-            moved[i] = centre - step
-            slopes[i] = (above - self.value(moved)) / ((centre + step) - (centre - step))
-            moved[i] = centre
-        return slopes.reshape(self.shape)
+        if len(outdated := self.scales.outdated(x)):
+            self.measure_lengths(x, outdated)
+        return differences.axis_steps(x, self.scales.lengths(x), share, self.box)
+
+    def _forward_differences(self, x: Array, value: float) -> Array:
+        self.njev += 1
+        steps = self._difference_steps(x, math.sqrt(self.rounding))
+        slopes = differences.forward_gradient(self.trial, x, value, steps, self.box)
+        return slopes if np.isfinite(slopes).all() else self.gradient(x)[0].copy()

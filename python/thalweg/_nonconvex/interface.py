@@ -1,25 +1,28 @@
 """`minimize`: checks the settings, picks the method and reports the result."""
 
 import copy
+import math
 from typing import Any
 
 import numpy as np
-from scipy.optimize import Bounds, OptimizeResult
+from scipy.optimize import OptimizeResult
 
 from .._base import checks
 from .._base.types import Array
 from ..optim import Optimizer
 from ..optim._optimizer import LearningRate
-from ..optim._rules import NAMED
 from .descent import backtracking_descent, newton_descent
-from .escape import paper_constants, paper_descent, past_saddles, past_soft_slopes
-from .function import Callback, Function
+from .escape import paper_constants, paper_descent, past_saddles, past_soft_slopes, round_ball, scaled_ball
+from .function import Callback, Function, NotFiniteError
+from .quasi_newton import QuasiNewton
 from .report import report
 from .run import Run, Status, Stop
-from .stepping import Gradient, Stepper, named
+from .stepping import RULES, Gradient, Stepper, named
+from .tolerance import Tolerance
+from .wolfe import Iterate
 from .vectors import generator
 
-_METHODS = ("perturbed_gd", "gd", "newton", "noisy_sgd", *NAMED)
+_METHODS = ("auto", "lbfgs", "perturbed_gd", "gd", "newton", "noisy_sgd", *RULES)
 
 
 def minimize(
@@ -39,9 +42,12 @@ def minimize(
 ) -> OptimizeResult:
     """Minimise `fun(x, *args)` from `x0`, of any shape, in the conventions of SciPy's `minimize`.
 
-    `method` is "perturbed_gd" (the default), "gd", "newton", "noisy_sgd" (the default with
-    stochastic gradients), an optimizer's name, or an `optim` object, which is left unchanged.
-    A run has converged when Newton's step is below `tol` times the problem's length scale: 1e-6
+    `method` is "auto" by default: L-BFGS within the bounds, then a test of the curvature, and a
+    perturbation wherever that finds a saddle. It is "noisy_sgd" with stochastic gradients, and
+    "perturbed_gd" with `lr`, `project` or `constants`. The others are "lbfgs", which stays at a
+    saddle, "gd", "newton", an optimizer's name, or an `optim` object, which is left unchanged.
+
+    A run has converged when Newton's step is below `tol` times each variable's length scale: 1e-6
     by default, 1e-2 under noise that does not fade, and 0 to take every step.
 
     Settings, as keywords or in `options`:
@@ -56,8 +62,10 @@ def minimize(
     return_path: keep every iterate, in `result.path`.
     classify: False skips the test of the end point, which then never counts as a success.
     random_state: the seed of all noise.
+    disp: print the outcome.
 
     `result.point` is what `classify_point` says of the end point. A saddle is never a success.
+    `result.hess_inv` is the inverse Hessian there, which is computed when first read.
     The function also serves as `scipy.optimize.minimize(..., method=thalweg.minimize)`.
 
     >>> result = minimize(lambda x: (x[0] ** 2 - 1) ** 2, [0.0], random_state=0)
@@ -72,20 +80,22 @@ def minimize(
     for name, value in (("callback", callback), ("stochastic_jac", given.get("stochastic_jac"))):
         if value is not None and not callable(value):
             raise TypeError(f"{name} must be callable, got {value!r}")
-    project = given.get("project")
-    if bounds is not None:
-        if project is not None:
-            raise ValueError("give bounds or project, not both")
-        project = _clipper(bounds, np.shape(x0))
-    function = Function(fun, jac, x0, "x0", args, hess, hessp, project)
+    function = Function(fun, jac, x0, "x0", args, hess, hessp, given.get("project"), bounds)
+    displays = bool(given.get("disp"))
     # Trial points may overflow; whatever matters is checked and reported by name.
     with np.errstate(all="ignore"):
-        return _solve(function, given, callback)
+        result = _solve(function, given, callback)
+    if displays:
+        print(
+            f"{result.message}\nfun = {result.fun:.10g} after {result.nit} steps, {result.nfev} "
+            f"values and {result.njev} gradients."
+        )
+    return result
 
 
 _SETTINGS = (
     *("method", "tol", "maxiter", "lr", "stochastic_jac", "project", "noise", "constants"),
-    *("return_path", "classify", "random_state"),
+    *("return_path", "classify", "random_state", "disp"),
 )
 
 
@@ -103,30 +113,29 @@ def _merged(keywords: dict[str, Any], options: Any) -> dict[str, Any]:
     return merged
 
 
-def _clipper(bounds: Any, shape: tuple[int, ...]) -> Callback:
-    try:
-        if isinstance(bounds, Bounds):
-            ends = [np.asarray(bounds.lb, float), np.asarray(bounds.ub, float)]
-        else:
-            ends = [
-                np.array([-np.inf if low is None else low for low, _ in bounds], float),
-                np.array([np.inf if high is None else high for _, high in bounds], float),
-            ]
-        low, high = (end.item() if end.size == 1 else end.reshape(shape) for end in ends)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            "bounds must be a scipy.optimize.Bounds, or a (low, high) pair for each entry of x0"
-        ) from error
-    if not np.all(low <= high):
-        raise ValueError("bounds has a lower bound that is NaN or above its upper bound")
-    return lambda x: np.clip(x, low, high)
+def _step_limit(value: Any) -> int:
+    # SciPy's users often write 1e3.
+    whole = isinstance(value, float) and value.is_integer()
+    return checks.count("maxiter", int(value) if whole else value, 0)
+
+
+def _resolved(method: Any, given: dict[str, Any], random: bool) -> str | Optimizer:
+    """The method that "auto" stands for where quasi-Newton steps do not apply."""
+    if isinstance(method, Optimizer):
+        return method
+    name = checks.choice("method", method, _METHODS, "an optimizer object")
+    if name != "auto":
+        return name
+    if random:
+        return "noisy_sgd"
+    return "perturbed_gd" if given.keys() & {"lr", "constants", "project"} else name
 
 
 def _sampler(
-    function: Function, x: Array, stochastic_jac: Callback | None, rng: np.random.Generator
+    function: Function, start: Iterate | None, stochastic_jac: Callback | None, rng: np.random.Generator
 ) -> Gradient | None:
     """The source of stochastic gradients: `stochastic_jac`, or a `jac` that proves random."""
-    if function.is_random(x):
+    if start and function.is_random(start.x, start.gradient):
         if stochastic_jac is not None:
             raise ValueError("jac gives different results at the same point; it must be exact")
         random = copy.copy(function)
@@ -157,12 +166,14 @@ def _refuse_idle_settings(method: str | Optimizer, given: dict[str, Any], random
     for name, owner in (("noise", "noisy_sgd"), ("constants", "perturbed_gd")):
         if name in given and method != owner:
             raise ValueError(f"{name} has no effect unless method is {owner!r}")
-    if "lr" in given and method == "newton":
-        raise ValueError("lr has no effect with method 'newton', which searches for its step")
+    if "lr" in given and method in ("newton", "lbfgs"):
+        raise ValueError(f"lr has no effect with method {method!r}, which searches for its step")
+    if "project" in given and method == "lbfgs":
+        raise ValueError("method 'lbfgs' takes bounds, but not project: use 'auto'")
     for name in ("lr", "project"):
         if name in given and "constants" in given:
             raise ValueError(f"{name} cannot be combined with constants")
-    if random and method in ("gd", "perturbed_gd", "newton"):
+    if random and method in ("gd", "perturbed_gd", "newton", "lbfgs"):
         raise ValueError(
             f"method {method!r} needs exact gradients; for stochastic ones use 'noisy_sgd' or an "
             "optimizer"
@@ -172,11 +183,12 @@ def _refuse_idle_settings(method: str | Optimizer, given: dict[str, Any], random
 def _solve(function: Function, given: dict[str, Any], callback: Callback | None) -> OptimizeResult:
     rng = generator(given.get("random_state"))
     x = function.project(function.start)
-    value = function.value(x)
-    sample = _sampler(function, x, given.get("stochastic_jac"), rng)
-    method = given.get("method", "noisy_sgd" if sample else "perturbed_gd")
-    if not isinstance(method, Optimizer):
-        checks.choice("method", method, _METHODS, "an optimizer object")
+    value, gradient_at = function.evaluate(x, rough=False)
+    if not math.isfinite(value):
+        raise NotFiniteError("fun", value)
+    start = Iterate(x, value, gradient_at()) if function.jac else None
+    sample = _sampler(function, start, given.get("stochastic_jac"), rng)
+    method = _resolved(given.get("method", "auto"), given, sample is not None)
     _refuse_idle_settings(method, given, sample is not None)
     lr = given.get("lr")
     if lr is not None and not callable(lr):
@@ -193,11 +205,11 @@ def _solve(function: Function, given: dict[str, Any], callback: Callback | None)
             "exact jac beside stochastic_jac, or give lr (and noise, for 'noisy_sgd')"
         )
     steps = 1000 if method == "newton" else 10_000 if noisy else 50_000
+    tol = checks.number("tol", given.get("tol", 1e-2 if noisy else 1e-6), 0, 1)
     run = Run(
-        function,
+        Tolerance(function, tol, value, pooled=noisy or function.projection is not None),
         x,
-        checks.number("tol", given.get("tol", 1e-2 if noisy else 1e-6), 0, 1),
-        checks.count("maxiter", given.get("maxiter", steps), 0),
+        _step_limit(given.get("maxiter", steps)),
         callback,
         checks.flag("return_path", given.get("return_path", False)),
         rng,
@@ -208,14 +220,17 @@ def _solve(function: Function, given: dict[str, Any], callback: Callback | None)
         if "constants" in given:
             constants = paper_constants(given["constants"], x.size, value)
             extras["constants"] = constants
-            if function.projection is not None:
+            if function.constrained:
                 raise ValueError("bounds cannot be combined with constants")
             if constants.wait >= run.maxiter:
                 raise ValueError(
                     f"these constants wait {constants.wait:,} steps after each perturbation, but "
                     f"maxiter is {run.maxiter:,}: raise maxiter or epsilon"
                 )
-            paper_descent(run, constants)
+            paper_descent(run, constants, given["constants"]["ell"], given["constants"].get("gap"))
+        elif method in ("auto", "lbfgs"):
+            run.iterate = start
+            _quasi_newton(run, method == "auto", classify)
         else:
             _descend(Stepper(run, sample), method, lr, noise, classify)
         status = Status.CONVERGED
@@ -223,9 +238,21 @@ def _solve(function: Function, given: dict[str, Any], callback: Callback | None)
         status = stop.args[0]
     # Under lasting noise the last step is the planned end, and the end point's test decides.
     planned = noisy and classify and status == Status.OUT_OF_STEPS
-    if planned and run.verdict.point.kind != "not_stationary":
+    if planned and run.point.kind != "not_stationary":
         status = Status.CONVERGED
     return report(run, status, classify, extras)
+
+
+def _quasi_newton(run: Run, escapes: bool, classify: bool) -> None:
+    def descend(run: Run) -> None:
+        QuasiNewton(run, tests=escapes or classify).descend()
+
+    if escapes:
+        past_saddles(run, descend, scaled_ball)
+    elif classify:
+        past_soft_slopes(run, descend)
+    else:
+        descend(run)
 
 
 def _descend(
@@ -241,14 +268,14 @@ def _descend(
         optimizer.reset()
         stepper.at_given_rate(optimizer)
     elif method == "newton":
-        past_saddles(run, newton_descent, randomly=False)
+        past_saddles(run, newton_descent, None)
     elif method in ("gd", "perturbed_gd"):
 
         def descend(run: Run) -> None:
             backtracking_descent(run) if lr is None else stepper.at_given_rate(named("sgd", lr))
 
         if method == "perturbed_gd":
-            past_saddles(run, descend, randomly=True)
+            past_saddles(run, descend, round_ball)
         elif lr is None and classify:
             past_soft_slopes(run, descend)
         else:

@@ -2,87 +2,149 @@
 
 import functools
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from .._base.types import Array
 from . import spectrum
+from .balance import balanced_units
 from .function import Function, NotFiniteError
+from .hessian import Hessian, is_small
 from .reach import outward
+from .tolerance import Tolerance, span
 from .vectors import dot, norm, on_sphere
 
-_MOST_DENSE = 100
-_MOST_DENSE_WITH_HESS = 1000
 _SETTLING_STEPS = 3
+# A difference spans at least this share of its variable, which is some hundreds of roundings.
+_LEAST_SPACING = 1e-13
 
 
 class Local:
-    """A quadratic model. Everything that costs calls is computed on first use."""
+    """A quadratic model. Everything that costs calls is computed on first use.
 
-    def __init__(self, function: Function, x: Array) -> None:
+    Its vectors are *scaled*: they cover the free variables, in units that even out the curvature.
+    `lift` and `lower` convert. A projection mixes the variables, so under one all units are 1.
+    """
+
+    def __init__(self, function: Function, x: Array, dense: bool | None = None) -> None:
         self.function, self.x = function, x.copy()
-        self.reach = function.reach(self.x)
-        self.constrained = function.projection is not None
-        raw, raw_norm = function.gradient(self.x)
-        raw = raw.copy()
-        error = function.gradient_error
-        self._raw = raw
-        if self.constrained:
-            self._nudge = 1e-4 / (max(raw_norm / self.reach, self._secant) or 1.0)
-            self._outside = self.x - self._nudge * raw
-            error = max(error, 1e-12)
-        self.spacing = max(self.reach * math.cbrt(error), 1e-13 * norm(self.x))
+        self.dense = is_small(function) if dense is None else dense
+        self.projected = function.projection is not None
+        if function.jac is None and function.has_gradient:
+            function.measure_lengths(self.x, np.arange(x.size))
+        self.raw = function.gradient(self.x)[0].copy()
+        self.free = function.free(self.x, self.raw)
+        self._error = max(function.gradient_error, 1e-12 * self.projected)
         # Curvature below this share of the largest cannot be told from none.
-        self.resolution = math.sqrt(error) / 10
-        self.gradient = self.feasible_part(self.x, raw)
+        self.resolution = math.sqrt(self._error) / 10
+        self.gradient = self.feasible_part(self.x, self.raw)
         self.gradient_norm = norm(self.gradient)
-        self.dense = x.size <= (_MOST_DENSE_WITH_HESS if function.hess else _MOST_DENSE)
+
+    @functools.cached_property
+    def reach(self) -> float:
+        """One length for all variables, for the methods that have one step size."""
+        return self.function.reach(self.x)
+
+    @functools.cached_property
+    def reaches(self) -> Array:
+        """How far each variable can move before the model fails."""
+        function, x = self.function, self.x
+        if self.projected:
+            return np.full(x.size, self.reach)
+        if function.jac is None:
+            return function.scales.lengths(x)
+        if self.dense:
+            function.measure_lengths(x, self.free)
+            return function.scales.lengths(x)
+        if self.rescaled is None and len(self.free) == x.size:
+            reaches = np.full(x.size, self.reach)
+        else:
+            units = self.lift(np.ones(len(self.free)))
+            reaches = np.where(units > 0, units * function.reach(x, units), np.inf)
+        return reaches if function.box is None else np.minimum(reaches, function.box.width)
+
+    @functools.cached_property
+    def hessian(self) -> Hessian:
+        """For a `dense` model."""
+        if not self.projected:
+            return Hessian.measure(self.function, self.x, self.free, self.reaches)
+        matrix = np.array([self._tangent_product(axis) for axis in np.eye(self.x.size)])
+        return Hessian(matrix / 2 + matrix.T / 2, self.free, np.ones(self.x.size))
+
+    @functools.cached_property
+    def rescaled(self) -> Array | None:
+        """The free variables' units, unless all are 1."""
+        if self.projected or not len(self.free):
+            return None
+        if self.dense:
+            return self.hessian.units
+        return balanced_units(self.function, self.x, self.raw, self.free)
+
+    def lift(self, vector: Array) -> Array:
+        """A scaled step, as a step in x."""
+        if self.rescaled is not None:
+            vector = self.rescaled * vector
+        if len(self.free) == self.x.size:
+            return vector
+        step = np.zeros(self.x.size)
+        step[self.free] = vector
+        return step
+
+    def lower(self, gradient: Array) -> Array:
+        """A gradient in x, scaled."""
+        part: Array = gradient if len(self.free) == self.x.size else gradient[self.free]
+        return part if self.rescaled is None else self.rescaled * part
+
+    def scaled(self, step: Array) -> Array:
+        """The inverse of `lift`."""
+        part: Array = step[self.free]
+        return part if self.rescaled is None else part / self.rescaled
 
     @functools.cached_property
     def _secant(self) -> float:
         """The mean curvature over some distance, which is not zero where the Hessian is."""
         step = self.reach / 8
-        return norm(self.function.gradient(self.function.probe(self.x)(step))[0] - self._raw) / step
+        return norm(self.function.gradient(self.function.probe(self.x)(step))[0] - self.raw) / step
+
+    @functools.cached_property
+    def _nudge(self) -> float:
+        """A step size so short that the constraint is straight over the step."""
+        return 1e-4 / (max(norm(self.raw) / self.reach, self._secant) or 1.0)
 
     def feasible_part(self, x: Array, gradient: Array) -> Array:
         """The part of a gradient that the constraint lets x follow."""
-        if not self.constrained:
+        if (box := self.function.box) is not None:
+            return np.where(box.holds(x, gradient), 0.0, gradient)
+        if not self.projected:
             return gradient
         part: Array = (x - self.function.project(x - self._nudge * gradient)) / self._nudge
         return part
 
     def _gradient_at(self, x: Array) -> Array:
-        return self.feasible_part(x, self.function.gradient(x)[0])
+        gradient = self.function.gradient(x)[0]
+        return self.feasible_part(x, gradient) if self.projected else gradient
 
     def _tangent(self, vector: Array) -> Array:
         # Just outside the feasible set a projection is smooth, even at an active inequality.
+        outside = self.x - self._nudge * self.raw
         step, project = 1e-8 * max(self.reach, 1e-3 * norm(self.x)), self.function.project
-        ahead, behind = (project(self._outside + s * vector) for s in (step, -step))
+        ahead, behind = (project(outside + s * vector) for s in (step, -step))
         tangent: Array = (ahead - behind) / (2 * step)
         return tangent
 
-    def differenced(self, vector: Array, x: Array, spacing: float) -> Array:
-        """The Hessian at x times a vector of about unit length, by central differences."""
-
-        def slope(step: float) -> Array:
-            return self._gradient_at(self.function.project(x + step * vector)) / (2 * step)
-
-        return slope(spacing) + slope(-spacing)
-
     @functools.cached_property
-    def _hessian(self) -> Any:
-        function, size = self.function, self.x.size
-        assert function.hess is not None
-        function.nhev += 1
-        matrix = function.hess(function.shown(self.x), *function.args)
-        if not hasattr(matrix, "dot") or isinstance(matrix, np.ndarray):
-            matrix = np.asarray(matrix)
-            if matrix.shape == function.shape * 2 or matrix.size == size == 1:
-                matrix = matrix.reshape(size, size)
-        if matrix.shape != (size, size):
-            raise ValueError(f"hess returned shape {matrix.shape}, but must be {(size, size)}")
-        return matrix
+    def _spacing(self) -> float:
+        """The length of a scaled step for differences."""
+        reach = float(self.scaled(self.reaches).min())
+        return max(reach * math.cbrt(self._error), _LEAST_SPACING * norm(self.scaled(self.x)))
+
+    def _differenced(self, direction: Array, x: Array, spacing: float) -> Array:
+        """The Hessian at x times a direction in x, by central differences."""
+        function, step = self.function, spacing * direction
+        centre = x if function.box is None else function.box.centre(x, step)
+        ahead = self._gradient_at(function.project(centre + step)) / (2 * spacing)
+        return ahead - self._gradient_at(function.project(centre - step)) / (2 * spacing)
 
     @functools.cached_property
     def _filler(self) -> float:
@@ -91,22 +153,11 @@ class Local:
         if norm(vector) < 1e-3 / math.sqrt(self.x.size):
             return 1e-4 / self._nudge
         vector /= norm(vector)
-        return dot(vector, self.differenced(vector, self.x, self.spacing))
+        return dot(vector, self._differenced(vector, self.x, self._spacing))
 
-    def product(self, vector: Array) -> Array:
-        """The Hessian times a vector of about unit length."""
-        function = self.function
-        if function.hess is not None:
-            return function.measured("hess", (self._hessian @ vector).reshape(function.shape))[0]
-        if function.hessp is not None:
-            function.nhev += 1
-            along = vector.reshape(function.shape).copy()
-            result = function.hessp(function.shown(self.x), along, *function.args)
-            return function.measured("hessp", result)[0].copy()
-        if not self.constrained:
-            return self.differenced(vector, self.x, self.spacing)
+    def _tangent_product(self, vector: Array) -> Array:
         allowed = self._tangent(vector)
-        image = self.differenced(allowed, self.x, self.spacing)
+        image = self._differenced(allowed, self.x, self._spacing)
         length = norm(image) or 1.0
         forbidden = vector - allowed
         forbidden -= self._tangent(forbidden)
@@ -115,48 +166,74 @@ class Local:
         return image
 
     @functools.cached_property
+    def _exact_product(self) -> Callable[[Array], Array] | None:
+        return self.function.exact_product(self.x)
+
+    def product(self, vector: Array) -> Array:
+        """The scaled Hessian times a vector of about unit length."""
+        if self.projected:
+            return self._tangent_product(vector)
+        if self._exact_product is not None:
+            return self.lower(self._exact_product(self.lift(vector)))
+        return self.lower(self._differenced(self.lift(vector), self.x, self._spacing))
+
+    @functools.cached_property
     def modes(self) -> spectrum.Modes:
         """All eigenpairs of a small Hessian; of a large one, those that the gradient excites."""
         if self.dense:
-            return spectrum.all_modes(self.product, self.x.size)
-        start = self.gradient if self.gradient_norm else outward(self.x)
+            return self.hessian.modes
+        start = self.lower(self.gradient) if self.gradient_norm else outward(self.x[self.free])
         return spectrum.krylov_modes(self.product, start)
 
     @property
     def stiffness(self) -> float:
         return float(np.abs(self.modes.values).max())
 
-    @property
+    @functools.cached_property
     def safe_rate(self) -> float:
         """A step size at which gradient descent is stable and stays within the model's reach."""
-        return 1 / (max(self.stiffness, self._secant, self.gradient_norm / self.reach) or 1.0)
+        if not len(self.free):
+            largest = 0.0
+        elif self.dense:
+            largest = max(map(abs, self.hessian.eigenvalue_range()))
+        else:
+            largest = self.stiffness / (1.0 if self.rescaled is None else self.rescaled.min() ** 2)
+        return 1 / (max(largest, self._secant, self.gradient_norm / self.reach) or 1.0)
 
-    def newton_step(self, least: float, signed: bool = False) -> Array:
+    def newton_step(self, radius: float, resolution: float = 0.0, signed: bool = False) -> Array:
         """To the model's stationary point if `signed`; else downhill along every eigenvector.
 
-        No eigenvalue counts as smaller in size than `least`.
+        No eigenvalue counts as below `resolution` times the largest, or as so small that the step
+        along its vector is over `radius` reaches.
         """
         values, vectors = self.modes
-        sizes = np.maximum(np.abs(values), max(least, 1e-300))
-        shares = vectors @ self.gradient / np.copysign(sizes, values if signed else 1.0)
-        step: Array = -shares @ vectors
-        return step
+        slopes = vectors @ self.lower(self.gradient)
+        spans = np.linalg.norm(vectors / self.scaled(self.reaches), axis=1)
+        least = np.maximum(np.abs(slopes) * spans / radius, max(resolution * self.stiffness, 1e-300))
+        sizes = np.copysign(np.maximum(np.abs(values), least), values if signed else 1.0)
+        return self.lift(-(slopes / sizes) @ vectors)
 
     @functools.cached_property
-    def _to_stationary(self) -> Array:
-        least = max(self.resolution * self.stiffness, 1e-6 * self.gradient_norm / self.reach)
-        return self.newton_step(least, signed=True)
+    def to_stationary(self) -> Array:
+        if not self.gradient_norm:
+            return np.zeros(self.x.size)
+        return self.newton_step(1e6, self.resolution, signed=True)
 
-    @property
-    def distance(self) -> float:
-        """How far away the model's stationary point is."""
-        return norm(self._to_stationary) if self.gradient_norm else 0.0
+    def excess(self, tolerance: Tolerance) -> float:
+        """How many times too far away the model's stationary point is."""
+        if not self.gradient_norm:
+            return 0.0
+        step, function = self.to_stationary, self.function
+        alone = tolerance.pooled or tolerance.first_value is None
+        reaches = np.full(self.x.size, self.reach) if tolerance.pooled else self.reaches
+        value = 0.0 if alone else function.value(self.x)
+        return tolerance.excess(self.x, reaches, step, abs(dot(step, self.gradient)) / 2, value)
 
     def _settled(self, x: Array, flat: float) -> tuple[Array, Array]:
         """x after Newton's steps along curvatures above `flat`, and the gradient along the rest."""
-        rest = np.zeros_like(x)
+        rest = np.zeros(len(self.free))
         for _ in range(_SETTLING_STEPS):
-            gradient = self._gradient_at(x).copy()
+            gradient = self.lower(self._gradient_at(x)).copy()
             if not gradient.any():
                 return x, gradient
             values, vectors = (
@@ -164,22 +241,26 @@ class Local:
             )
             shares, curved = vectors @ gradient, np.abs(values) > flat
             rest = (shares * ~curved) @ vectors
-            x = self.function.project(x - np.where(curved, shares / values, 0.0) @ vectors)
+            step = self.lift(np.where(curved, shares / values, 0.0) @ vectors)
+            x = self.function.project(x - step)
         return x, rest
 
     def _slope_rounding(self, direction: Array) -> float:
         """Taken entry by entry, so that it does not depend on the units of the variables."""
-        rng, size = np.random.default_rng(4), norm(self.x)
-        if not size:
-            return 0.0
-        shakes = (rng.standard_normal(self.x.size) * self.x / size for _ in range(3))
-        terms = size * np.max([np.abs(self.product(shake)) for shake in shakes], axis=0)
-        if self.constrained:
-            terms += np.abs(self.x) / self._nudge
+        x = self.scaled(self.x)
+        rng, size = np.random.default_rng(4), norm(x)
+        terms = np.zeros(len(x))
+        if size:
+            shakes = (rng.standard_normal(len(x)) * x / size for _ in range(3))
+            terms = size * np.max([np.abs(self.product(shake)) for shake in shakes], axis=0)
+        if self.projected:
+            terms += np.abs(x) / self._nudge
+        if self.function.jac is None:
+            terms += abs(self.function.value(self.x)) / self.scaled(self.reaches)
         return 30 * self.function.gradient_error * dot(np.abs(direction), terms)
 
-    def soft_step(self, flat: float, stride: float) -> Array | None:
-        """A step down a slope that lasts beyond `stride` where the curvature is under `flat`.
+    def soft_step(self, flat: float, strides: Array) -> Array | None:
+        """A step down a slope that lasts beyond `strides` where the curvature is under `flat`.
 
         The Hessian cannot tell such a direction from a level one, but two gradients can.
         """
@@ -189,30 +270,35 @@ class Local:
             if not slope or slope <= self._slope_rounding(gradient / slope):
                 return None
             downhill = -gradient / slope
-            ahead = self._settled(self.function.project(here + stride * downhill), flat)[1]
+            stride = self.lift(downhill) / span(self.lift(downhill), strides)
+            ahead = self._settled(self.function.project(here + stride), flat)[1]
         except NotFiniteError:
             return None
         # Rounding does not repeat itself, and a true slope ends at a minimum within the stride.
         lost = dot(ahead - gradient, downhill) / slope
         if not abs(lost) < 0.5:
             return None
-        step: Array = here - self.x + stride / max(lost, 1e-6) * downhill
+        step: Array = here - self.x + stride / max(lost, 1e-6)
         return step
 
-    def length(self, travelled: float, least: float = 0.0) -> float:
-        """What `distance` is compared with. The floor serves minima at zero and flat minima."""
-        size = norm(self.x)
-        return max(min(self.reach, max(size, least)), 1e-3 * travelled, 1e-6 * size)
-
-    def doubt(self, value: float, vector: Array) -> float:
-        """How much an eigenvalue owes to differencing, and to x not being quite stationary."""
-        if self.constrained and norm(self._tangent(vector)) < 0.1:
-            return 0.0
-        there = self.x + self._to_stationary
+    def doubts(self, modes: spectrum.Modes) -> Array:
+        """How much eigenvalues owe to differencing, and to x not being quite stationary."""
+        there = self.function.project(self.x + self.to_stationary)
         try:
-            coarse = dot(vector, self.differenced(vector, self.x, 2 * self.spacing))
-            fine = dot(vector, self.differenced(vector, self.x, self.spacing))
-            moved = dot(vector, self.differenced(vector, there, self.spacing))
+            if self.projected or not self.dense:
+                return np.array([self._doubt(vector, there) for vector in modes.vectors])
+            other = Hessian.measure(self.function, there, self.free, 2 * self.reaches)
         except NotFiniteError:
-            return abs(value)
+            return np.abs(modes.values)
+        values = np.sum(modes.vectors @ other.scaled(self.hessian.units) * modes.vectors, axis=1)
+        doubts: Array = 3 * np.abs(values - modes.values)
+        return doubts
+
+    def _doubt(self, vector: Array, there: Array) -> float:
+        if self.projected and norm(self._tangent(vector)) < 0.1:
+            return 0.0
+        direction, spacing = self.lift(vector), self._spacing
+        coarse = dot(direction, self._differenced(direction, self.x, 2 * spacing))
+        fine = dot(direction, self._differenced(direction, self.x, spacing))
+        moved = dot(direction, self._differenced(direction, there, spacing))
         return abs(coarse - fine) + 3 * abs(moved - fine)

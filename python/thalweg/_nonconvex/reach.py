@@ -50,3 +50,11 @@ def linear_reach(change: Callable[[float], Array | None], size: float, unit: flo
         if straight >= 6 and distance >= enough:
             return enough if distance < _RUNG * enough else distance
     return distance if distance < enough or straight else enough
+
+
+def is_linear(change: Callable[[float], Array | None], near: float, far: float) -> bool:
+    """Whether `change` is in proportion to the distance at both of these distances."""
+    small, large = change(near), change(far)
+    if small is None or large is None:
+        return False
+    return norm(large - far / near * small) < _BEND * norm(large)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import OptimizeResult
 
+from .result import Result
 from .run import Run, Status
 
 _MESSAGES = {
@@ -17,7 +18,7 @@ _MESSAGES = {
     ),
     Status.NOT_A_MINIMUM: (
         "Stopped at a stationary point that is not a minimum ({kind}); the methods "
-        "'perturbed_gd' and 'newton' leave such points."
+        "'auto', 'perturbed_gd' and 'newton' leave such points."
     ),
     Status.UNBOUNDED: "The iterates grew without limit: fun seems to have no minimum.",
     Status.UNCHECKED: "The end point was not tested: classify is False, or no gradient is exact.",
@@ -28,8 +29,9 @@ _FLAT = "Converged to a point that is flat in some direction, with no lower poin
 
 def report(run: Run, status: Status, classify: bool, extras: dict[str, Any]) -> OptimizeResult:
     function = run.function
-    value = function.value(run.x)
-    point = run.verdict.point if classify else None
+    known = run.iterate
+    value = known.value if known else function.value(run.x)
+    point = run.point if classify else None
     if status == Status.CONVERGED:
         if point is None:
             status = Status.UNCHECKED
@@ -39,12 +41,14 @@ def report(run: Run, status: Status, classify: bool, extras: dict[str, Any]) -> 
             status = Status.NOT_A_MINIMUM
     kind = point and point.kind
     flat = status == Status.CONVERGED and kind == "degenerate"
-    gradient = function.gradient(run.x)[0].copy() if classify or function.jac else None
+    exact, gradient = classify or function.jac, known and known.gradient
+    if exact and not known:
+        gradient = function.gradient(run.x)[0].copy()
     if run.path is not None:
         # A method that takes back its last steps ends at an earlier point.
         run.path[-1] = run.x
         extras["path"] = np.reshape(run.path, (-1, *function.shape))
-    return OptimizeResult(
+    result = Result(
         x=run.x.reshape(function.shape).copy(),
         fun=value,
         jac=None if gradient is None else gradient.reshape(function.shape),
@@ -59,3 +63,6 @@ def report(run: Run, status: Status, classify: bool, extras: dict[str, Any]) -> 
         escapes=run.escapes,
         **extras,
     )
+    if gradient is not None and function.projection is None:
+        result.offer_hess_inv(function, run.x)
+    return result

@@ -1,18 +1,23 @@
 """The state that all methods share: the point, the count, the path and the stopping test."""
 
+import dataclasses
 import enum
 import inspect
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy.optimize import OptimizeResult
 
 from .._base.machine import require_memory
 from .._base.types import Array
+from .confirm import Minimum
 from .function import Callback, Function
 from .local import Local
-from .stationary import STATIONARY_TOL, Verdict
-from .vectors import EPS, norm
+from .stationary import STATIONARY_TOL, Point, Verdict
+from .tolerance import Tolerance
+from .vectors import norm
+from .wolfe import Iterate
 
 
 class Status(enum.IntEnum):
@@ -39,16 +44,18 @@ def _wants_result(callback: Callback) -> bool:
 class Run:
     def __init__(
         self,
-        function: Function,
+        tolerance: Tolerance,
         x: Array,
-        tol: float,
         maxiter: int,
         callback: Callback | None,
         keeps_path: bool,
         rng: np.random.Generator,
     ) -> None:
+        function, tol, self.tolerance = tolerance.function, tolerance.tol, tolerance
         self.function, self.tol, self.maxiter, self.rng = function, tol, maxiter, rng
-        self.x, self._start = x.copy(), x
+        self.x = x.copy()
+        # The value and the gradient at x, if a method has them to hand.
+        self.iterate: Iterate | None = None
         self.nit = self.escapes = 0
         self.path = [x] if keeps_path else None
         # The gradient norm below which the stopping test is worth its cost.
@@ -58,6 +65,7 @@ class Run:
         self._wants_result = callback is not None and _wants_result(callback)
         self._local: Local | None = None
         self._verdict: Verdict | None = None
+        self._confirmed: Point | None = None
 
     def require_step(self) -> None:
         if self.nit >= self.maxiter:
@@ -66,9 +74,11 @@ class Run:
     def stepped(self) -> None:
         """Count and report the step that has just moved x."""
         self.nit += 1
-        if self.path is not None:
-            if self.nit & (self.nit - 1) == 0:
+        if self.nit & (self.nit - 1) == 0:
+            self.function.scales.visit(self.x)
+            if self.path is not None:
                 require_memory(3 * self.nit * self.x.nbytes, "return_path")
+        if self.path is not None:
             self.path.append(self.x.copy())
         if self._callback is not None:
             x = self.x.reshape(self.function.shape).copy()
@@ -80,10 +90,21 @@ class Run:
             except StopIteration:
                 raise Stop(Status.CALLBACK) from None
 
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that returns to this point. The steps since then count, but as not moving."""
+        x, nit, extent = self.x.copy(), self.nit, self.function.scales.extent.copy()
+
+        def restore() -> None:
+            self.x, self.function.scales.extent = x.copy(), extent
+            if self.path is not None:
+                self.path[nit + 1 :] = [x] * (self.nit - nit)
+
+        return restore
+
     def jump(self, point: Array, escapes: bool = True) -> None:
         """Leave a point at which the descent has come to rest."""
         self.require_step()
-        self.x = self.function.project(point)
+        self.x, self.iterate = self.function.project(point), None
         self.escapes += escapes
         self.threshold = math.inf if self.tol else -1.0
         self.stepped()
@@ -98,37 +119,38 @@ class Run:
             self._local = Local(self.function, self.x)
         return self._local
 
-    @property
-    def travelled(self) -> float:
-        return norm(self.x - self._start)
-
-    @property
-    def length(self) -> float:
-        return self.local.length(self.travelled)
-
     def has_converged(self) -> bool:
         """The costly test. A failure says how much further the gradient must fall."""
-        local = self.local
-        goal = max(self.tol * self.length, 4 * EPS * norm(self.x))
-        if local.distance <= goal:
+        excess = self.local.excess(self.tolerance)
+        if excess <= 1:
             return True
-        self.threshold = local.gradient_norm * min(max(goal / local.distance, 1e-4), 0.3)
+        self.threshold = self.local.gradient_norm * min(max(1 / excess, 1e-4), 0.3)
         return False
+
+    def confirm(self, minimum: Minimum, gradient_norm: float) -> None:
+        """End at x, which a cheaper test has shown to be a minimum."""
+        least, greatest, step = minimum
+        self._confirmed = Point("minimum", gradient_norm, least, greatest, None, norm(step))
 
     @property
     def verdict(self) -> Verdict:
         local = self.local
         if self._verdict is None or self._verdict.local is not local:
             tol = max(self.tol, STATIONARY_TOL, 3 * math.sqrt(self.function.rounding))
-            self._verdict = Verdict(local, tol * self.length, self.travelled)
+            self._verdict = Verdict(local, dataclasses.replace(self.tolerance, tol=tol))
         return self._verdict
 
-    def lower_point(self) -> Array | None:
-        return self.verdict.lower_point(max(self.local.reach, self.length) / 4)
+    @property
+    def point(self) -> Point:
+        return self._confirmed or self.verdict.point
+
+    @property
+    def soft_step(self) -> Array | None:
+        return None if self._confirmed else self.verdict.soft_step
 
     def is_trapped(self) -> bool:
         """Whether x is a stationary point that is shown not to be a minimum."""
-        point = self.verdict.point
+        point = self.point
         if point.kind in ("minimum", "not_stationary"):
             return False
-        return point.escape_direction is not None or self.lower_point() is not None
+        return point.escape_direction is not None or self.verdict.lower_point() is not None

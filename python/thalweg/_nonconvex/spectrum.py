@@ -29,8 +29,7 @@ class Extreme(NamedTuple):
     residual: float = 0.0
 
 
-def all_modes(product: Product, size: int) -> Modes:
-    matrix = np.array([product(axis) for axis in np.eye(size)])
+def symmetric_modes(matrix: Array) -> Modes:
     values, vectors = np.linalg.eigh(matrix / 2 + matrix.T / 2)
     return Modes(values, vectors.T)
 

@@ -1,11 +1,12 @@
 """Methods that repeat an optimizer's step, at a given rate or at one that they find."""
 
 import math
+from typing import Any
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from .._base.types import Array
-from ..optim import Optimizer
+from ..optim import AdamW, Lion, Optimizer, RAdam
 from ..optim._optimizer import LearningRate
 from ..optim._rules import NAMED
 from ..schedules import Cosine
@@ -20,7 +21,9 @@ Gradient = Callable[[Array], tuple[Array, float]]
 _WINDOW = 25
 _SETBACKS = 40
 # These divide the gradient by its own size, so their rate is a distance.
-_NORMALISING = ("adagrad", "rmsprop", "adam", "adamax", "nadam")
+_NORMALISING = ("adagrad", "rmsprop", "adam", "adamax", "nadam", "adamw")
+
+RULES: dict[str, tuple[Any, dict[str, Any]]] = {**NAMED, "adamw": (AdamW, {}), "radam": (RAdam, {}), "lion": (Lion, {})}
 
 
 @dataclass
@@ -31,6 +34,8 @@ class Stepper:
     # The radius of the sphere from which noise is added to each gradient.
     noise: float = 0.0
     escapes: bool = False
+    # Multiplies each gradient that the optimizer sees.
+    gain: float = 1.0
     _undefined: int = 0
 
     def steps(self, optimizer: Optimizer, count: int, along: Local | None = None) -> bool:
@@ -41,7 +46,7 @@ class Stepper:
         run, function, noise = self.run, self.run.function, self.noise
         gradient_at, step = self.sample or function.gradient, optimizer.step
         tests = self.sample is None and run.tol > 0
-        constrained = function.projection is not None
+        constrained = function.constrained
         local = along or (run.local if constrained and tests else None)
         for _ in range(count):
             gradient, slope = gradient_at(run.x)
@@ -57,7 +62,9 @@ class Stepper:
             run.require_step()
             if noise:
                 gradient = gradient + on_sphere(run.rng, gradient.size, noise)
-            step(run.x, along.feasible_part(run.x, gradient) if along else gradient)
+            if along:
+                gradient = along.feasible_part(run.x, gradient)
+            step(run.x, gradient if self.gain == 1 else self.gain * gradient)
             if constrained:
                 run.x = function.project(run.x)
             run.stepped()
@@ -68,7 +75,7 @@ class Stepper:
 
         Steps that end above `ceiling` are taken back, and give infinity.
         """
-        run, start = self.run, self.run.x.copy()
+        run, take_back = self.run, self.run.checkpoint()
         failure: Exception | None = None
         try:
             if self.steps(optimizer, _WINDOW, along):
@@ -78,7 +85,7 @@ class Stepper:
             value, failure = math.inf, error
         except Stop as stop:
             if stop.args[0] == Status.OUT_OF_STEPS and not run.function.trial(run.x) <= ceiling:
-                run.x = start
+                take_back()
             raise
         self._undefined = 0 if failure is None else self._undefined + 1
         if failure is not None and self._undefined >= _SETBACKS:
@@ -86,7 +93,7 @@ class Stepper:
         if value <= ceiling:
             run.require_bounded()
             return value
-        run.x = start
+        take_back()
         optimizer.reset()
         return math.inf
 
@@ -103,7 +110,7 @@ class Stepper:
         run, function = self.run, self.run.function
         local, value = run.local, function.value(run.x)
         slope, setbacks = local.gradient_norm, 0
-        optimizer = _scaled(name, local, slope + self.noise, lr)
+        optimizer = self._scaled(name, local, slope + self.noise, lr)
         least_noise = 1e-6 * (run.tol or 1e-6) * self.noise
         while setbacks < _SETBACKS:
             rate, slack = optimizer._rate_at(0), function.slack(value)
@@ -134,7 +141,7 @@ class Stepper:
             local = run.local
             size = max(norm(local.feasible_part(run.x, self.sample(run.x)[0])) for _ in range(10))
             size += self.noise
-            scaled = _scaled(name, local, size, None, stochastic=True)
+            scaled = self._scaled(name, local, size, None, stochastic=True)
             optimizer, rate = optimizer or scaled, scaled._rate_at(0)
             highest, caution = max(highest, function.value(run.x)), min(2 * caution, 1.0)
             ceiling = highest + local.reach * local.reach / local.safe_rate
@@ -143,26 +150,34 @@ class Stepper:
                 if self._window(optimizer, local, ceiling) == math.inf:
                     caution /= 2
 
+    def _scaled(
+        self, name: str, local: Local, slope: float, lr: LearningRate | None, stochastic: bool = False
+    ) -> Optimizer:
+        """The named optimizer, with its rate and its eps in the function's units."""
+        if lr is not None:
+            return named(name, lr)
+        rate = local.safe_rate
+        if stochastic:
+            rate = min(rate, local.reach / (2 * slope) if slope else math.inf) / 2
+        entry = slope / math.sqrt(local.x.size) or 1.0
+        if name == "lion":
+            return named(name, rate * entry)
+        if name == "radam":
+            # Its first steps are not normalised, so the gradients are.
+            self.gain = 1 / entry
+            return named(name, rate * entry)
+        if name in _NORMALISING:
+            boost = 10 if stochastic and name == "adagrad" else 1
+            # Any weight decay would move the minimum.
+            return named(name, boost * rate * entry, eps=1e-8 * entry, weight_decay=0)
+        if name == "adadelta":
+            return named(name, rate, eps=entry * entry)
+        return named(name, rate * (1 - RULES[name][1].get("momentum", 0)))
+
 
 def named(name: str, lr: LearningRate, **settings: float) -> Optimizer:
-    kind, fixed = NAMED[name]
+    kind, fixed = RULES[name]
     optimizer: Optimizer = kind(lr, **fixed, **settings)
     return optimizer
 
 
-def _scaled(
-    name: str, local: Local, slope: float, lr: LearningRate | None, stochastic: bool = False
-) -> Optimizer:
-    """The named optimizer, with its rate and its eps in the function's units."""
-    if lr is not None:
-        return named(name, lr)
-    rate = local.safe_rate
-    if stochastic:
-        rate = min(rate, local.reach / (2 * slope) if slope else math.inf) / 2
-    entry = slope / math.sqrt(local.x.size) or 1.0
-    if name in _NORMALISING:
-        boost = 10 if stochastic and name == "adagrad" else 1
-        return named(name, boost * rate * entry, eps=1e-8 * entry)
-    if name == "adadelta":
-        return named(name, rate, eps=entry * entry)
-    return named(name, rate * (1 - NAMED[name][1].get("momentum", 0)))

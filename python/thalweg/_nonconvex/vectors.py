@@ -42,14 +42,18 @@ def generator(random_state: Any) -> np.random.Generator:
         ) from error
 
 
+def threads_for(size: int) -> int:
+    return 1 if size < _SHORT else thread_count()
+
+
 def dot(a: Array, b: Array) -> float:
     # BLAS is slower to call, and would thread a long sum and spin against the optimizer's threads.
-    return _core.add_and_dot(a, 0.0, None, b, 1 if len(a) < _SHORT else thread_count())
+    return _core.add_and_dot(a, 0.0, None, b, threads_for(len(a)))
 
 
 def add_scaled(target: Array, factor: float, addend: Array) -> Array:
     """`target`, after `factor * addend` is added to it in place."""
-    _core.add_and_dot(target, factor, addend, addend, 1 if len(target) < _SHORT else thread_count())
+    _core.add_and_dot(target, factor, addend, addend, threads_for(len(target)))
     return target
 
 

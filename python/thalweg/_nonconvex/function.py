@@ -288,6 +288,8 @@ class Function:
     def measure_lengths(self, x: Array, variables: Array) -> None:
         """Find the reach along each of these variables' axes, and keep it in `scales`."""
         guesses, sizes = self.scales.lengths(x), self.scales.known_size(x)
+        if self.box is not None:
+            sizes = np.where(self.box.width > 0, np.minimum(sizes, self.box.width), sizes)
         here = self.value(x) if self.jac is None else self.gradient(x)[0].copy()
         directions = np.copysign(sizes, x)
         directions = np.sign(directions if self.box is None else self.box.inward(x, directions))
@@ -306,8 +308,13 @@ class Function:
             axis = differences.shifted(np.zeros(self.size), variable, 1.0, None)
             change, near = self._slope_change(probe, here, axis), _NEAR_WITH_JAC
         near = min(near * math.sqrt(self.rounding / EPS), _FAR / 4)
-        if not guess or is_linear(change, near * guess, _FAR * guess):
-            return guess or size
+        # Longer lengths are tried only where rounding needs them, as other variables may not bear them.
+        for length in (size, guess) if 0 < guess < size else (size,):
+            if is_linear(change, near * length, _FAR * length):
+                return length
+        # A slope that stays exactly zero has no rounding for a longer step to overcome.
+        if self.jac is not None and here[variable] == 0 and np.array_equal(change(size), axis * 0):
+            return size
         return linear_reach(change, abs(x[variable]), size)
 
     def _difference_steps(self, x: Array, share: float) -> Array:

@@ -15,6 +15,8 @@ from .spectrum import Modes, symmetric_modes
 _MOST_DENSE, _MOST_DENSE_WITH_HESS = 100, 1000
 # Each round halves the logarithm of the imbalance, so these cover the range of float64.
 _BALANCING_ROUNDS = 12
+# Steps that leave the function's domain are tried again at this share of their length.
+_RETREAT = 1e-3
 
 
 def is_small(function: Function) -> bool:
@@ -36,7 +38,12 @@ class Hessian:
         gradient: Array | None = None,
     ) -> "Hessian":
         """Given the `gradient` at x, the differences of `jac` are forward, at half of the cost."""
-        rows = _rows(function, x, variables, lengths, gradient)
+        try:
+            rows = _rows(function, x, variables, lengths, gradient)
+        except NotFiniteError:
+            # Lengths are found on one side only, and the domain may end on the other.
+            lengths = _RETREAT * lengths
+            rows = _rows(function, x, variables, lengths, gradient)
         if not np.isfinite(rows).all():
             raise NotFiniteError("fun", math.inf)
         units = _balanced_units(np.abs(rows / 2 + rows.T / 2), lengths[variables])

@@ -13,9 +13,11 @@ from .function import Function, NotFiniteError
 from .hessian import Hessian, is_small
 from .reach import outward
 from .tolerance import Tolerance, span
-from .vectors import dot, norm, on_sphere
+from .vectors import EPS, dot, norm, on_sphere
 
 _SETTLING_STEPS = 3
+# Shares of the lengths. The sharper a valley bends, the shorter a step must be to stay in it.
+_VALLEY_SHARES = (1e-3, 1e-4, 1e-5)
 # A difference spans at least this share of its variable, which is some hundreds of roundings.
 _LEAST_SPACING = 1e-13
 
@@ -280,6 +282,31 @@ class Local:
             return None
         step: Array = here - self.x + stride / max(lost, 1e-6)
         return step
+
+    def valley_step(self, flat: float, lengths: Array, negligible: float) -> Array | None:
+        """A step along the floor of a curved valley, whose slope only the values can show.
+
+        The slope counts if it would gain more than `negligible` over the `lengths`.
+        """
+        function, (values, vectors) = self.function, self.modes
+        direction = self.lift(vectors[np.argmin(np.abs(values))])
+        direction = direction / span(direction, lengths)
+        # Curvature a little under the limit is still good enough to settle by.
+        flat = max(flat / 30, float(np.abs(values).min()))
+        try:
+            floor = self._settled(self.x, flat)[0]
+            shakes = 1 + 8 * EPS * np.random.default_rng(7).standard_normal((4, self.x.size))
+            heights = [function.value(function.project(floor * shake)) for shake in shakes]
+            lowest = min(function.value(self.x), *heights)
+            rounding = 10 * max(np.ptp(heights), function.slack(lowest))
+            for share in (sign * size for size in _VALLEY_SHARES for sign in (1, -1)):
+                point = self._settled(function.project(floor + share * direction), flat)[0]
+                if function.value(point) < lowest - rounding - negligible * abs(share):
+                    step: Array = point - self.x
+                    return step
+        except NotFiniteError:
+            pass
+        return None
 
     def doubts(self, modes: spectrum.Modes) -> Array:
         """How much eigenvalues owe to differencing, and to x not being quite stationary."""

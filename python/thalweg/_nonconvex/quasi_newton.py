@@ -218,7 +218,10 @@ class QuasiNewton:
         lengths, decrease = self._function.scales.lengths(x), -dot(gradient, minimum.step) / 2
         excess = run.tolerance.excess(x, lengths, minimum.step, abs(decrease), value)
         if excess <= 1:
-            run.confirm(minimum, norm(gradient[free]))
+            # The tolerance lets a small variable pass for zero, so this step may still matter to it.
+            if self._small and span(minimum.step, np.abs(x)) > run.tol and run.nit < run.maxiter:
+                self._step(minimum.step)
+            run.confirm(minimum, norm(self._here.gradient[free]))
         self._goal = size / max(2 * excess, 2)
         return excess <= 1
 

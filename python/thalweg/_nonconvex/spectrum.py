@@ -31,7 +31,7 @@ class Extreme(NamedTuple):
 
 def symmetric_modes(matrix: Array) -> Modes:
     values, vectors = np.linalg.eigh(matrix / 2 + matrix.T / 2)
-    return Modes(values, vectors.T)
+    return Modes(values, np.ascontiguousarray(vectors.T))
 
 
 def krylov_modes(product: Product, start: Array, most: int = _KRYLOV_SIZE) -> Modes:

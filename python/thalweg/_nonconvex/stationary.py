@@ -18,6 +18,8 @@ from .vectors import dot, norm, on_sphere
 STATIONARY_TOL = 1e-4
 # A soft slope must last for this many tolerances, and for this share of the distance travelled.
 _STRIDE, _STRIDE_SHARE = 10, 1e-3
+# A valley is level if the value changes by less than this share over its length.
+_LEVEL = 1e-6
 # The most soft eigenvectors that are searched one by one for a lower point.
 _MOST_SOFT = 8
 
@@ -90,7 +92,7 @@ class Verdict:
         low, high = int(self._signs.min()), int(self._signs.max())
         distance = norm(local.to_stationary)
         if stationary and low == 0 and local.gradient_norm:
-            self.soft_step = local.soft_step(self._flat, self._strides())
+            self.soft_step = self._soft_step()
         if self.soft_step is not None:
             stationary, distance = False, norm(self.soft_step)
         escape = self._escape() if low < 0 else None
@@ -107,11 +109,16 @@ class Verdict:
             least, greatest = eigenvalue_bounds(float(values[0]), float(values[-1]), local.rescaled)
         self.point = Point(kind, local.gradient_norm, least, greatest, escape, distance)
 
-    def _strides(self) -> Array:
+    def _soft_step(self) -> Array | None:
         local, tolerance = self.local, self._tolerance
         lengths = tolerance.lengths(local.x, local.reaches)
-        strides: Array = np.maximum(_STRIDE * tolerance.tol * lengths, _STRIDE_SHARE * tolerance.travel(local.x))
-        return strides
+        strides = np.maximum(_STRIDE * tolerance.tol * lengths, _STRIDE_SHARE * tolerance.travel(local.x))
+        step = local.soft_step(self._flat, strides)
+        if step is not None or not local.dense or tolerance.pooled or tolerance.first_value is None:
+            return step
+        value = local.function.value(local.x)
+        negligible = tolerance.negligible(value) + _LEVEL * abs(value)
+        return local.valley_step(self._flat, lengths, negligible)
 
     def _escape(self) -> Array | None:
         """A direction of negative curvature, unless the bounds leave no way down."""

@@ -19,6 +19,8 @@ _FLAT_STEP = 0.03
 _FLAT_ACCURACY = 1e-3
 # The least value counts as zero if the value is within this multiple of the predicted decrease.
 _ZERO_MINIMUM = 10
+# A step within this share of the tolerance is short enough whatever it gains.
+_SURE_SHARE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,10 @@ class Tolerance:
 
     def sizes(self, x: Array, reach: Array) -> Array:
         """What each variable's step is compared with, at a minimum that is not flat."""
-        least = 1.0 if self.first_value is None else self._share * np.maximum(self.travel(x), reach)
+        least: Array | float = 1.0
+        if self.first_value is not None:
+            shown = np.minimum(reach, self.function.scales.known_size(x))
+            least = self._share * np.maximum(self.travel(x), shown)
         sizes: Array = np.minimum(reach, np.maximum(np.abs(x), least))
         return sizes
 
@@ -85,12 +90,19 @@ class Tolerance:
         # if the decrease that is left is nothing beside that already made.
         located = _FLAT_ACCURACY * np.minimum(np.abs(x), self.travel(x))
         goals = np.maximum(goals, np.where(distances > _FLAT_STEP * reach, located, 0))
-        gain = max(self.first_value - value, 0.0)
-        nothing = (_TRAVEL_SHARE * tol) ** 2 * gain + self.function.slack(value)
-        flat = max(span(distances, goals + rounding), _root_ratio(decrease, nothing))
+        near, slack = span(distances, goals + rounding), self.function.slack(value)
+        flat = max(near, _root_ratio(decrease, self.negligible(value)))
+        # A variable that stays at zero has no size, but the values may show that nothing is left.
+        hidden = max(span(distances, tol * reach), _root_ratio(decrease, slack))
         # Across a narrow valley, a very short step can still gain much.
-        zero = abs(value) <= _ZERO_MINIMUM * decrease or span(distances, rounding) <= 1
-        return max(min(regular, flat), 0.0 if zero else _root_ratio(decrease, tol * abs(value)))
+        gain = 0.0 if abs(value) <= _ZERO_MINIMUM * decrease else _root_ratio(decrease, tol * abs(value))
+        gain = min(gain, span(distances, _SURE_SHARE * goals + rounding))
+        return max(min(regular, flat, hidden), gain)
+
+    def negligible(self, value: float) -> float:
+        """A decrease that is nothing beside that already made, or is lost in rounding."""
+        made = 0.0 if self.first_value is None else max(self.first_value - value, 0.0)
+        return (_TRAVEL_SHARE * self.tol) ** 2 * made + self.function.slack(value)
 
 
 def span(step: Array, lengths: Array) -> float:

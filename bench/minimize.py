@@ -1,14 +1,19 @@
-"""`minimize`, beside the same loop in NumPy."""
+"""`minimize`, beside SciPy and beside the same loop in NumPy."""
 
+import itertools
 import math
+import time
+import warnings
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from scipy import optimize
 from threadpoolctl import threadpool_limits
 
 import thalweg as tw
 
 from .harness import Result, compare, count, seconds
+from .standard_problems import PROBLEMS, attempt
 from .steps import numpy_step
 
 # method: its name in `numpy_step`
@@ -93,8 +98,67 @@ def whole_call(method: str, size: int, classify: bool, budget: float) -> Result:
     )
 
 
+def standard_problems(exact: bool, rescaled: bool) -> Result:
+    """Gradients are compared where both solve a problem, with the fewer of SciPy's two counts."""
+    solved, ratios, false, elapsed = np.zeros(3, int), [], 0, 0.0
+    for (index, problem), factor in itertools.product(enumerate(PROBLEMS.values()), (1, 10)):
+        case = factor, exact, index if rescaled else None
+        start = time.perf_counter()
+        mine = attempt(problem, tw.minimize, *case, random_state=0)
+        elapsed += time.perf_counter() - start
+        with warnings.catch_warnings(action="ignore"):
+            peers = [attempt(problem, optimize.minimize, *case, method=m) for m in ("BFGS", "L-BFGS-B")]
+        solved += [outcome.solved for outcome in (mine, *peers)]
+        false += mine.success and not mine.solved
+        if mine.solved and (counts := [peer.gradients for peer in peers if peer.solved]):
+            ratios.append(mine.gradients / min(counts))
+    notes: dict[str, float | str] = {
+        "solved of 70": "{}, BFGS {}, L-BFGS-B {}".format(*solved),
+        "false successes": int(false),
+        "median ratio of gradients": round(float(np.median(ratios)), 2),
+    }
+    name = "standard problems" + ", no jac" * (not exact) + ", rescaled" * rescaled
+    return Result(name, elapsed, {}, notes)
+
+
+def many_variables(name: str, size: int = 100_000) -> Result:
+    """Both at their defaults, where ours ends lower and includes the saddle test."""
+    rng = np.random.default_rng(0)
+    curvature, centre = np.geomspace(1, 100, size), rng.normal(size=size)
+
+    def quadratic(x: np.ndarray) -> tuple[float, np.ndarray]:
+        offset = x - centre
+        gradient = curvature * offset
+        return np.einsum("i,i", gradient, offset) / 2, gradient
+
+    def rosenbrock(x: np.ndarray) -> tuple[float, np.ndarray]:
+        a, b = x.reshape(2, -1)
+        wall, rest = b - a * a, 1 - a
+        value = 100 * np.einsum("i,i", wall, wall) + np.einsum("i,i", rest, rest)
+        return value, np.concatenate([-400 * a * wall - 2 * rest, 200 * wall])
+
+    fun, x0 = quadratic, np.zeros(size)
+    if name == "Rosenbrock":
+        fun, x0 = rosenbrock, np.repeat([-1.2, 1], size // 2) + 0.1 * centre
+    settings = {"jac": True, "bounds": optimize.Bounds(-1, 1) if "bounds" in name else None}
+    ends = {}
+    result = compare(
+        f"{name}, {count(size)} variables",
+        lambda: ends.update(ours=tw.minimize(fun, x0, **settings)),
+        {"L-BFGS-B": lambda: ends.update(peer=optimize.minimize(fun, x0, method="L-BFGS-B", **settings))},
+    )
+    mine, peer = ends["ours"], ends["peer"]
+    result.notes = {"calls": f"{mine.nfev} and {peer.nfev}", "peer ends above": f"{peer.fun - mine.fun:.1e}"}
+    result.notes |= target("2×", mine.success and result.ratio >= 2)
+    return result
+
+
 def run(quick: bool) -> Iterator[Result]:
     budget = 0.1 if quick else 0.3
+    for name in ["quadratic"] if quick else ["quadratic", "quadratic in bounds", "Rosenbrock"]:
+        yield many_variables(name)
+    for exact, rescaled in [] if quick else itertools.product((True, False), (False, True)):
+        yield standard_problems(exact, rescaled)
     # BLAS threads gain little on one dot product, and lose much when a core is busy.
     with threadpool_limits(1, "blas"):
         for method in ["adam"] if quick else METHODS:

@@ -30,6 +30,8 @@ OPTIMIZERS = {
     "AdamW": ("AdamW", {}, "adamw", {}),
     "Adamax": ("Adamax", {}, "adamax", {}),
     "NAdam": ("NAdam", {}, "nadam", {}),
+    "RAdam": ("RAdam", {}, "radam", {}),
+    "Lion": ("Lion", {}, "lion", {"weight_decay": 0.0}),
 }
 SIZES = {
     "100": [100],
@@ -72,6 +74,11 @@ def numpy_step(name: str, w: np.ndarray, g: np.ndarray) -> Callable[[], None]:
         np.maximum(np.multiply(u, 0.999, out=u), np.add(np.abs(g, out=t), 1e-8, out=t), out=u)
         descend(np.divide(m, u, out=t))
 
+    def lion() -> None:
+        np.sign(np.add(np.multiply(m, 9, out=u), g, out=u), out=u)
+        average(m, g, 0.99)
+        descend(u)
+
     def adam() -> None:
         average(m, g, 0.9)
         average(v, g, 0.999, squared=True)
@@ -88,6 +95,7 @@ def numpy_step(name: str, w: np.ndarray, g: np.ndarray) -> Callable[[], None]:
         "RMSprop": lambda: (average(v, g, 0.99, squared=True), descend(g, v)),
         "Adadelta": adadelta,
         "Adamax": adamax,
+        "Lion": lion,
     }.get(name, adam)
 
 
@@ -97,7 +105,7 @@ def torch_step(
     import torch
 
     kind, settings, _, _ = OPTIMIZERS[name]
-    if mode == "fused" and kind not in ("SGD", "Adagrad", "Adam", "AdamW"):
+    if kind == "Lion" or (mode == "fused" and kind not in ("SGD", "Adagrad", "Adam", "AdamW")):
         return None
     tensors = [torch.from_numpy(param) for param in params]
     for tensor, grad in zip(tensors, grads, strict=True):
@@ -153,6 +161,21 @@ def measure(name: str, label: str, dtype: type) -> Result:
     return Result(f"{name}, {label}, {dtype.__name__}", ours, peers, notes)
 
 
+def clipped(label: str) -> Result:
+    rng = np.random.default_rng(0)
+    params, grads = ([rng.random(size, np.float32) for size in SIZES[label]] for _ in range(2))
+    optimizer, peers = tw.optim.AdamW(LR), {}
+    ours = seconds(lambda: optimizer.step(params, grads, max_norm=1.0), 0.05, 3)
+    plain = seconds(lambda: optimizer.step(params, grads), 0.05, 3)
+    if installed("torch"):
+        import torch
+
+        step = torch_step("AdamW", params, grads, "fused")
+        tensors = step.__self__.param_groups[0]["params"]
+        peers["PyTorch fused"] = seconds(lambda: (torch.nn.utils.clip_grad_norm_(tensors, 1.0), step()), 0.05, 3)
+    return Result(f"AdamW with max_norm, {label}", ours, peers, {"vs unclipped": round(ours / plain, 2)})
+
+
 def zero_gradients() -> Result:
     """After thousands of zero gradients the moments have decayed through the denormal range."""
     weights, zeros, optimizer = (
@@ -187,5 +210,6 @@ def run(quick: bool) -> Iterator[Result]:
     names, dtypes = (["Adam"], [np.float32]) if quick else (OPTIMIZERS, [np.float32, np.float64])
     for label, dtype, name in itertools.product(SIZES, dtypes, names):
         yield measure(name, label, dtype)
+    yield from map(clipped, ["1M"] if quick else SIZES)
     yield zero_gradients()
     yield import_time()

@@ -115,3 +115,6 @@ def newton_descent(run: Run) -> None:
             local = run.local
             if not search.step(local.gradient, local.gradient, local.safe_rate) and not rate:
                 return
+    local = run.local
+    if run.needs_last_step(local.to_stationary):
+        search.step(local.gradient, -local.newton_step(1.0, local.resolution), 1.0)

@@ -13,9 +13,11 @@ Value = Callable[[Array], float]
 
 # A step spans at least this many roundings of its variable.
 _LEAST_STEP = 100 * EPS
+# Second differences within this factor of each other lose few digits when they are subtracted.
+_MOST_IMBALANCE = 1e3
 
 
-def axis_steps(x: Array, lengths: Array, share: float, box: Box | None) -> Array:
+def axis_steps(x: Array, lengths: Array, share: Array | float, box: Box | None) -> Array:
     """Steps of `share` times the lengths, away from zero, with room in the box for two of them."""
     steps = np.copysign(np.maximum(share * lengths, _LEAST_STEP * np.abs(x)), x)
     if box is not None:
@@ -60,23 +62,42 @@ def central_gradient(value: Value, x: Array, steps: Array, box: Box | None) -> A
 
 
 def hessian_of_values(
-    value: Value, x: Array, steps: Array, variables: Array, box: Box | None
+    value: Value, x: Array, steps: Array, variables: Array, box: Box | None, forward: bool
 ) -> Array:
-    centre = x if box is None else box.centre(x, steps)
-    here = value(centre)
+    """`forward` differences take half of the calls, and are of first order."""
+    centre = x if box is None or forward else box.centre(x, steps)
+    here, steps = value(centre), steps.copy()
 
-    def bend(*axes: int) -> float:
-        move = np.zeros(x.size)
-        move[list(axes)] = steps[list(axes)]
-        ends = (centre + move, centre - move)
-        return sum(value(end if box is None else box.clip(end)) - here for end in ends)
+    def rise(factor: float, *axes: int) -> float:
+        point = centre.copy()
+        for axis in axes:
+            point[axis] += factor * steps[axis]
+        return value(point if box is None else box.clip(point)) - here
 
-    bends = np.diag([bend(i) for i in variables])
+    def along(axis: int) -> tuple[float, float]:
+        """The rise over one step, and the second difference."""
+        ahead = rise(1, axis)
+        return ahead, rise(2, axis) - 2 * ahead if forward else ahead + rise(-1, axis)
+
+    rises, bends = np.array([along(i) for i in variables]).T
+    # The rounding of one variable's huge difference would swamp its terms with the others.
+    sizes = np.abs(bends)
+    most = _MOST_IMBALANCE * max(sizes[sizes > 0].min(initial=math.inf), math.sqrt(EPS) * abs(here))
+    for a in np.flatnonzero(sizes > _MOST_IMBALANCE * most):
+        i = variables[a]
+        shorter = max(abs(steps[i]) * math.sqrt(most / sizes[a]), math.sqrt(EPS) * abs(x[i]))
+        steps[i] = math.copysign(min(shorter, abs(steps[i])), steps[i])
+        rises[a], bends[a] = along(i)
+    matrix = np.diag(bends)
     for a, b in zip(*np.triu_indices(len(variables), 1), strict=True):
-        both = bend(variables[a], variables[b])
-        bends[a, b] = bends[b, a] = (both - bends[a, a] - bends[b, b]) / 2
-    matrix: Array = bends / steps[variables] / steps[variables, None]
-    return matrix
+        both = rise(1, variables[a], variables[b])
+        if forward:
+            mixed = both - rises[a] - rises[b]
+        else:
+            mixed = (both + rise(-1, variables[a], variables[b]) - bends[a] - bends[b]) / 2
+        matrix[a, b] = matrix[b, a] = mixed
+    hessian: Array = matrix / steps[variables] / steps[variables, None]
+    return hessian
 
 
 def gradient_changes(

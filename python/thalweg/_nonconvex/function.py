@@ -9,7 +9,7 @@ import numpy as np
 from .._base.types import Array
 from . import differences
 from .box import Box
-from .reach import is_linear, linear_reach, outward
+from .reach import linear_reach, outward, quick_reach
 from .scales import Scales
 from .vectors import EPS, norm, real_array
 
@@ -19,9 +19,11 @@ Callback = Callable[..., Any]
 _MOST_DIFFERENCES = 2000
 # SciPy's names for differences. All mean the same here, as the order follows the accuracy needed.
 _DIFFERENCE_SCHEMES = ("2-point", "3-point", "cs")
-# A length holds if the slope is linear between these shares of it. The first is above rounding and
-# below the differences' steps, for gradients and for values.
-_NEAR_WITH_JAC, _NEAR, _FAR = 1e-7, 1e-5, 1 / 128
+# The share of a length down to which the slope must be linear, for gradients and for values. It is
+# below that of the differences' steps.
+_NEAR_WITH_JAC, _NEAR = 1e-7, 1e-5
+# Even the coarsest values are differenced over well under their length.
+_MOST_ROUNDING = 1e-3
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -172,9 +174,10 @@ class Function:
         """The gradient and its norm. Copy it to keep it past the next call."""
         self.njev += 1
         if self.jac is None:
-            steps = self._difference_steps(x, math.cbrt(self.rounding))
+            steps = self._difference_steps(x, 1 / 3)
             slopes = differences.central_gradient(self.trial, x, steps, self.box)
             return self.measured("fun", slopes.reshape(self.shape))
+        self.nfev += self.jac is True
         result = self._pair(x)[1] if self.jac is True else self.jac(self.shown(x), *self.args)
         return self.measured("jac", result)
 
@@ -295,39 +298,49 @@ class Function:
         directions = np.sign(directions if self.box is None else self.box.inward(x, directions))
         found = [self._axis_reach(x, here, i, directions[i], guesses[i], sizes[i]) for i in variables]
         self.scales.record(x, variables, np.array(found))
+        for i, length in zip(variables, found, strict=True) if self.jac is None else ():
+            bend = self._value_bend(self._along_axis(x, i, directions[i]), here)(length)
+            change = 0.0 if bend is None else 4 * abs(bend[0]) * length
+            self.scales.cancellation[i] = max(abs(here) / change, 1.0) if change else 1.0
+
+    def _along_axis(self, x: Array, variable: int, sign: float) -> Callable[[float], Array]:
+        return lambda distance: differences.shifted(x, variable, sign * distance, self.box)
 
     def _axis_reach(
         self, x: Array, here: Any, variable: int, sign: float, guess: float, size: float
     ) -> float:
-        def probe(distance: float) -> Array:
-            return differences.shifted(x, variable, sign * distance, self.box)
-
+        probe = self._along_axis(x, variable, sign)
         if self.jac is None:
             change, near = self._value_bend(probe, here), _NEAR
         else:
             axis = differences.shifted(np.zeros(self.size), variable, 1.0, None)
             change, near = self._slope_change(probe, here, axis), _NEAR_WITH_JAC
-        near = min(near * math.sqrt(self.rounding / EPS), _FAR / 4)
-        # Longer lengths are tried only where rounding needs them, as other variables may not bear them.
+        near *= math.sqrt(self.rounding / EPS)
+        # Only rounding justifies a length beyond the size, as the other variables may not bear it.
         for length in (size, guess) if 0 < guess < size else (size,):
-            if is_linear(change, near * length, _FAR * length):
-                return length
+            if reach := quick_reach(change, near, length):
+                return reach
         # A slope that stays exactly zero has no rounding for a longer step to overcome.
         if self.jac is not None and here[variable] == 0 and np.array_equal(change(size), axis * 0):
             return size
         return linear_reach(change, abs(x[variable]), size)
 
-    def _difference_steps(self, x: Array, share: float) -> Array:
+    def _difference_steps(self, x: Array, power: float) -> Array:
         if not self.has_gradient:
             raise ValueError(
                 f"finite differences are too slow for {self.size:,} parameters: pass an exact jac"
             )
         if len(outdated := self.scales.outdated(x)):
             self.measure_lengths(x, outdated)
-        return differences.axis_steps(x, self.scales.lengths(x), share, self.box)
+        return self.steps(x, self.scales.lengths(x), power)
+
+    def steps(self, x: Array, lengths: Array, power: float) -> Array:
+        """Steps for a difference formula whose best step is this power of the rounding."""
+        rounding = np.minimum(self.rounding * self.scales.cancellation, _MOST_ROUNDING)
+        return differences.axis_steps(x, lengths, rounding**power, self.box)
 
     def _forward_differences(self, x: Array, value: float) -> Array:
         self.njev += 1
-        steps = self._difference_steps(x, math.sqrt(self.rounding))
+        steps = self._difference_steps(x, 1 / 2)
         slopes = differences.forward_gradient(self.trial, x, value, steps, self.box)
         return slopes if np.isfinite(slopes).all() else self.gradient(x)[0].copy()

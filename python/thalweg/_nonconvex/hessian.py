@@ -15,8 +15,8 @@ from .spectrum import Modes, symmetric_modes
 _MOST_DENSE, _MOST_DENSE_WITH_HESS = 100, 1000
 # Each round halves the logarithm of the imbalance, so these cover the range of float64.
 _BALANCING_ROUNDS = 12
-# Steps that leave the function's domain are tried again at this share of their length.
-_RETREAT = 1e-3
+# Steps that leave the function's domain are tried again at this share of their length, so often.
+_RETREAT, _RETREATS = 1e-3, 8
 
 
 def is_small(function: Function) -> bool:
@@ -37,13 +37,16 @@ class Hessian:
         lengths: Array,
         gradient: Array | None = None,
     ) -> "Hessian":
-        """Given the `gradient` at x, the differences of `jac` are forward, at half of the cost."""
-        try:
-            rows = _rows(function, x, variables, lengths, gradient)
-        except NotFiniteError:
-            # Lengths are found on one side only, and the domain may end on the other.
-            lengths = _RETREAT * lengths
-            rows = _rows(function, x, variables, lengths, gradient)
+        """Given the `gradient` at x, the differences are forward, at half of the cost."""
+        for retreats in range(_RETREATS + 1):
+            try:
+                rows = _rows(function, x, variables, lengths, gradient)
+                break
+            except NotFiniteError:
+                # Lengths are found on one side only, and the domain may end on the other.
+                if retreats == _RETREATS:
+                    raise
+                lengths = _RETREAT * lengths
         if not np.isfinite(rows).all():
             raise NotFiniteError("fun", math.inf)
         units = _balanced_units(np.abs(rows / 2 + rows.T / 2), lengths[variables])
@@ -86,14 +89,14 @@ class Hessian:
 def _rows(
     function: Function, x: Array, variables: Array, lengths: Array, gradient: Array | None
 ) -> Any:
-    box, rounding = function.box, function.rounding
+    box = function.box
     if product := function.exact_product(x):
         axes = (differences.shifted(np.zeros(x.size), i, 1.0, None) for i in variables)
         return np.array([product(axis)[variables] for axis in axes])
     if function.jac is None:
-        steps = differences.axis_steps(x, lengths, rounding ** (1 / 4), box)
-        return differences.hessian_of_values(function.value, x, steps, variables, box)
-    steps = differences.axis_steps(x, lengths, rounding ** (1 / (3 if gradient is None else 2)), box)
+        steps = function.steps(x, lengths, 1 / (4 if gradient is None else 3))
+        return differences.hessian_of_values(function.value, x, steps, variables, box, gradient is not None)
+    steps = function.steps(x, lengths, 1 / (3 if gradient is None else 2))
     return differences.gradient_changes(
         lambda point: function.gradient(point)[0], x, gradient, steps, variables, box
     )

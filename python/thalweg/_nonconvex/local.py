@@ -1,6 +1,7 @@
 """The gradient and the Hessian at one point, along the constraint if there is one."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 
@@ -18,6 +19,8 @@ from .vectors import EPS, dot, norm, on_sphere
 _SETTLING_STEPS = 3
 # Shares of the lengths. The sharper a valley bends, the shorter a step must be to stay in it.
 _VALLEY_SHARES = (1e-3, 1e-4, 1e-5)
+# The most soft eigenvectors that are followed. A slope in their span shows along most of them.
+_VALLEYS = 3
 # A difference spans at least this share of its variable, which is some hundreds of roundings.
 _LEAST_SPACING = 1e-13
 
@@ -210,7 +213,7 @@ class Local:
         """
         values, vectors = self.modes
         slopes = vectors @ self.lower(self.gradient)
-        spans = np.linalg.norm(vectors / self.scaled(self.reaches), axis=1)
+        spans = np.abs(vectors / self.scaled(self.reaches)).max(1)
         least = np.maximum(np.abs(slopes) * spans / radius, max(resolution * self.stiffness, 1e-300))
         sizes = np.copysign(np.maximum(np.abs(values), least), values if signed else 1.0)
         return self.lift(-(slopes / sizes) @ vectors)
@@ -289,19 +292,20 @@ class Local:
         The slope counts if it would gain more than `negligible` over the `lengths`.
         """
         function, (values, vectors) = self.function, self.modes
-        direction = self.lift(vectors[np.argmin(np.abs(values))])
-        direction = direction / span(direction, lengths)
+        sizes = np.abs(values)
         # Curvature a little under the limit is still good enough to settle by.
-        flat = max(flat / 30, float(np.abs(values).min()))
+        flat = max(flat / 30, float(sizes.min()))
+        softest = [self.lift(vectors[i]) for i in np.argsort(sizes)[:_VALLEYS] if sizes[i] <= flat]
+        directions = [sign * each / span(each, lengths) for each in softest for sign in (1, -1)]
         try:
             floor = self._settled(self.x, flat)[0]
             shakes = 1 + 8 * EPS * np.random.default_rng(7).standard_normal((4, self.x.size))
             heights = [function.value(function.project(floor * shake)) for shake in shakes]
             lowest = min(function.value(self.x), *heights)
             rounding = 10 * max(np.ptp(heights), function.slack(lowest))
-            for share in (sign * size for size in _VALLEY_SHARES for sign in (1, -1)):
+            for share, direction in itertools.product(_VALLEY_SHARES, directions):
                 point = self._settled(function.project(floor + share * direction), flat)[0]
-                if function.value(point) < lowest - rounding - negligible * abs(share):
+                if function.value(point) < lowest - rounding - negligible * share:
                     step: Array = point - self.x
                     return step
         except NotFiniteError:

@@ -21,8 +21,8 @@ _SMALL_MEMORY, _LARGE_MEMORY = 30, 8
 # The curvature is measured again after so many steps, plus so many for each variable of a small
 # problem. That keeps its share of the gradients under a quarter.
 _PERIOD, _PERIOD_PER_VARIABLE = 10, 3
-# For a large problem, the first such period. Each later one is four times as long.
-_LARGE_PERIOD = 30
+# For a large problem, the first such period. Each later one is twice as long.
+_LARGE_PERIOD = 100
 # Sizes or slopes that differ by this factor at the start suggest variables in different units.
 _UNEVEN = 1e4
 # The final test needs a Hessian. Measured at this many tolerances away, it also saves steps.
@@ -90,7 +90,7 @@ class QuasiNewton:
     def descend(self) -> None:
         run, function = self._run, self._function
         if self._small and (_is_uneven(self._here.x) or _is_uneven(self._here.gradient)):
-            self._measure()
+            self._measure(central=function.jac is None)
         idle, marked, stalled_at = 0, self._here.value, math.inf
         while True:
             run.iterate = None if self._rough else self._here
@@ -104,8 +104,8 @@ class QuasiNewton:
                 if self._has_converged(size):
                     return
                 direction = self._direction()
-            elif self._age >= self._period or self._is_approaching(size):
-                self._measure()
+            elif (approaching := self._is_approaching(size)) or self._age >= self._period:
+                self._measure(central=function.jac is None and not approaching)
                 direction = self._direction()
             stalled = stalled or not self._step(direction)
             gained = self._here.value < marked - function.slack(marked)
@@ -183,7 +183,7 @@ class QuasiNewton:
         run.require_bounded()
         return True
 
-    def _measure(self, central: bool = False) -> None:
+    def _measure(self, central: bool) -> None:
         """Replace the preconditioner, unless that needs points outside the function's domain."""
         function, (x, _, gradient) = self._function, self._here
         movable = function.free(x, np.zeros(x.size))
@@ -198,7 +198,7 @@ class QuasiNewton:
             return
         if self._rough:
             gradient = function.gradient(x)[0].copy()
-        self._period *= 4
+        self._period *= 2
         found, units = balanced_units(function, x, gradient, movable), None
         if found is not None:
             units = np.ones(x.size)
@@ -218,8 +218,7 @@ class QuasiNewton:
         lengths, decrease = self._function.scales.lengths(x), -dot(gradient, minimum.step) / 2
         excess = run.tolerance.excess(x, lengths, minimum.step, abs(decrease), value)
         if excess <= 1:
-            # The tolerance lets a small variable pass for zero, so this step may still matter to it.
-            if self._small and span(minimum.step, np.abs(x)) > run.tol and run.nit < run.maxiter:
+            if self._small and run.needs_last_step(minimum.step):
                 self._step(minimum.step)
             run.confirm(minimum, norm(self._here.gradient[free]))
         self._goal = size / max(2 * excess, 2)
@@ -240,7 +239,7 @@ class QuasiNewton:
                 minimum = hessian and small_minimum(function, x, gradient, hessian)
                 if minimum or self._measured_here:
                     return minimum
-                self._measure()
+                self._measure(central=function.jac is None)
         return None
 
     def _passes_full_test(self) -> bool:

@@ -15,7 +15,7 @@ from .confirm import Minimum
 from .function import Callback, Function
 from .local import Local
 from .stationary import STATIONARY_TOL, Point, Verdict
-from .tolerance import Tolerance
+from .tolerance import Tolerance, span
 from .vectors import norm
 from .wolfe import Iterate
 
@@ -126,6 +126,10 @@ class Run:
             return True
         self.threshold = self.local.gradient_norm * min(max(1 / excess, 1e-4), 0.3)
         return False
+
+    def needs_last_step(self, step: Array) -> bool:
+        """The tolerance lets a small variable pass for zero, so Newton's step may matter to it."""
+        return self.nit < self.maxiter and span(step, np.abs(self.x)) > self.tol
 
     def confirm(self, minimum: Minimum, gradient_norm: float) -> None:
         """End at x, which a cheaper test has shown to be a minimum."""

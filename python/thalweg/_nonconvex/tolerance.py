@@ -91,11 +91,13 @@ class Tolerance:
         located = _FLAT_ACCURACY * np.minimum(np.abs(x), self.travel(x))
         goals = np.maximum(goals, np.where(distances > _FLAT_STEP * reach, located, 0))
         near, slack = span(distances, goals + rounding), self.function.slack(value)
-        flat = max(near, _root_ratio(decrease, self.negligible(value)))
+        negligible = self.negligible(value)
+        flat = max(near, _root_ratio(decrease, negligible))
         # A variable that stays at zero has no size, but the values may show that nothing is left.
         hidden = max(span(distances, tol * reach), _root_ratio(decrease, slack))
         # Across a narrow valley, a very short step can still gain much.
-        gain = 0.0 if abs(value) <= _ZERO_MINIMUM * decrease else _root_ratio(decrease, tol * abs(value))
+        zero = abs(value) <= _ZERO_MINIMUM * decrease + negligible
+        gain = 0.0 if zero else _root_ratio(decrease, tol * abs(value))
         gain = min(gain, span(distances, _SURE_SHARE * goals + rounding))
         return max(min(regular, flat, hidden), gain)
 

@@ -9,7 +9,8 @@ from .vectors import add_scaled, dot
 
 # Wolfe's conditions, with the usual constants (Nocedal and Wright 2006).
 _DECREASE, _CURVATURE = 1e-4, 0.9
-_TRIALS = 50
+# Only the first trials may lengthen the step, so that an unbounded function does not overflow.
+_TRIALS, _GROWING_TRIALS = 50, 10
 # The factors by which one trial may lengthen or shorten the step. The outer ones grow when used.
 _LEAST_GROWTH, _MOST_GROWTH, _LEAST_CUT, _MOST_CUT = 2.0, 10.0, 0.5, 0.1
 
@@ -30,7 +31,7 @@ def search(function: Function, start: Iterate, direction: Array, rate: float, ro
     slack, best = function.slack(start.value), None
     most_growth, most_cut = _MOST_GROWTH, _MOST_CUT
     shortened, failure = False, None
-    for _ in range(_TRIALS):
+    for trial in range(_TRIALS):
         point = function.project(add_scaled(start.x.copy(), rate, direction))
         moved = point - start.x
         predicted = dot(start.gradient, moved)
@@ -57,7 +58,7 @@ def search(function: Function, start: Iterate, direction: Array, rate: float, ro
         # Where rounding hides the change in value, the slopes must show a gain.
         if slope < math.inf and (value < start.value - slack or slope < -predicted):
             best = Step(Iterate(point, value, gradient), moved)
-            if slope >= _CURVATURE * predicted or shortened:
+            if slope >= _CURVATURE * predicted or shortened or trial >= _GROWING_TRIALS:
                 break
             growth = predicted / (predicted - slope) if slope > predicted else math.inf
             rate *= min(max(growth, _LEAST_GROWTH), most_growth)

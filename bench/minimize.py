@@ -107,7 +107,9 @@ def standard_problems(exact: bool, rescaled: bool) -> Result:
         mine = attempt(problem, tw.minimize, *case, random_state=0)
         elapsed += time.perf_counter() - start
         with warnings.catch_warnings(action="ignore"):
-            peers = [attempt(problem, optimize.minimize, *case, method=m) for m in ("BFGS", "L-BFGS-B")]
+            peers = [
+                attempt(problem, optimize.minimize, *case, method=m) for m in ("BFGS", "L-BFGS-B")
+            ]
         solved += [outcome.solved for outcome in (mine, *peers)]
         false += mine.success and not mine.solved
         if mine.solved and (counts := [peer.gradients for peer in peers if peer.solved]):
@@ -145,10 +147,17 @@ def many_variables(name: str, size: int = 100_000) -> Result:
     result = compare(
         f"{name}, {count(size)} variables",
         lambda: ends.update(ours=tw.minimize(fun, x0, **settings)),
-        {"L-BFGS-B": lambda: ends.update(peer=optimize.minimize(fun, x0, method="L-BFGS-B", **settings))},
+        {
+            "L-BFGS-B": lambda: ends.update(
+                peer=optimize.minimize(fun, x0, method="L-BFGS-B", **settings)
+            )
+        },
     )
     mine, peer = ends["ours"], ends["peer"]
-    result.notes = {"calls": f"{mine.nfev} and {peer.nfev}", "peer ends above": f"{peer.fun - mine.fun:.1e}"}
+    result.notes = {
+        "calls": f"{mine.nfev} and {peer.nfev}",
+        "peer ends above": f"{peer.fun - mine.fun:.1e}",
+    }
     result.notes |= target("2×", mine.success and result.ratio >= 2)
     return result
 

@@ -22,14 +22,22 @@ def numbers(text: str) -> np.ndarray:
 
 BARD = numbers("14 18 22 25 29 32 35 39 37 58 73 96 134 210 439") / 100
 GAUSSIAN = numbers("9 44 175 540 1295 2420 3521 3989 3521 2420 1295 540 175 44 9") / 1e4
-MEYER = numbers("34780 28610 23650 19630 16370 13720 11540 9744 8261 7030 6005 5147 4427 3820 3307 2872")
+MEYER = numbers(
+    "34780 28610 23650 19630 16370 13720 11540 9744 8261 7030 6005 5147 4427 3820 3307 2872"
+)
 KOWALIK = numbers("1957 1947 1735 1600 844 627 456 342 323 235 246") / 1e4
 KOWALIK_AT = numbers("4 2 1 .5 .25 .167 .125 .1 .0833 .0714 .0625")
-OSBORNE_1 = numbers("""844 908 932 936 925 908 881 850 818 784 751 718 685 658 628 603 580 558 538
-    522 506 490 478 467 457 448 438 431 424 420 414 411 406""") / 1e3
-OSBORNE_2 = numbers("""1366 1191 1112 1013 991 885 831 847 786 725 746 679 608 655 616 606 602 626
+OSBORNE_1 = (
+    numbers("""844 908 932 936 925 908 881 850 818 784 751 718 685 658 628 603 580 558 538
+    522 506 490 478 467 457 448 438 431 424 420 414 411 406""")
+    / 1e3
+)
+OSBORNE_2 = (
+    numbers("""1366 1191 1112 1013 991 885 831 847 786 725 746 679 608 655 616 606 602 626
     651 724 649 649 694 644 624 661 612 558 533 495 500 423 395 375 372 391 396 405 428 429 523 562
-    607 653 672 708 633 668 645 632 591 559 597 625 739 710 729 720 636 581 428 292 162 98 54""") / 1e3
+    607 653 672 708 633 668 645 632 591 559 597 625 739 710 729 720 636 581 428 292 162 98 54""")
+    / 1e3
+)
 
 
 def upto(count: int) -> np.ndarray:
@@ -155,7 +163,9 @@ class Problem:
         if value <= 1e-10:
             return True
         tolerances = {"ftol": 1e-15, "xtol": 1e-15, "gtol": 1e-15, "max_nfev": 200}
-        polished = least_squares(self.residuals, x, self.jacobian, method="lm", x_scale="jac", **tolerances)
+        polished = least_squares(
+            self.residuals, x, self.jacobian, method="lm", x_scale="jac", **tolerances
+        )
         return value <= 2 * polished.cost * (1 + 1e-5) + 1e-10
 
 
@@ -166,14 +176,26 @@ def _problem(residuals: Callable, x0: object, least: float = 0.0) -> Problem:
 PROBLEMS = {
     "Rosenbrock": _problem(rosenbrock, [-1.2, 1]),
     "Freudenstein and Roth": _problem(freudenstein_roth, [0.5, -2]),
-    "Powell badly scaled": _problem(lambda x: np.array([1e4 * x[0] * x[1] - 1, exp(-x).sum() - 1.0001]), [0, 1]),
-    "Brown badly scaled": _problem(lambda x: np.array([x[0] - 1e6, x[1] - 2e-6, x[0] * x[1] - 2]), [1, 1]),
+    "Powell badly scaled": _problem(
+        lambda x: np.array([1e4 * x[0] * x[1] - 1, exp(-x).sum() - 1.0001]), [0, 1]
+    ),
+    "Brown badly scaled": _problem(
+        lambda x: np.array([x[0] - 1e6, x[1] - 2e-6, x[0] * x[1] - 2]), [1, 1]
+    ),
     "Beale": _problem(lambda x: [1.5, 2.25, 2.625] - x[0] * (1 - x[1] ** np.arange(1, 4)), [1, 1]),
-    "Jennrich and Sampson": _problem(lambda x: 2 + 2 * K - exp(K * x[0]) - exp(K * x[1]), [0.3, 0.4], 124.362),
+    "Jennrich and Sampson": _problem(
+        lambda x: 2 + 2 * K - exp(K * x[0]) - exp(K * x[1]), [0.3, 0.4], 124.362
+    ),
     "helical valley": _problem(helical_valley, [-1, 0, 0]),
     "Bard": _problem(bard, [1, 1, 1], 8.21487e-3),
-    "Gaussian": _problem(lambda x: x[0] * exp(-x[1] * (4 - upto(15) / 2 - x[2]) ** 2 / 2) - GAUSSIAN, [0.4, 1, 0], 1.12793e-8),
-    "Meyer": _problem(lambda x: x[0] * exp(x[1] / (45 + 5 * upto(16) + x[2])) - MEYER, [0.02, 4000, 250], 87.9458),
+    "Gaussian": _problem(
+        lambda x: x[0] * exp(-x[1] * (4 - upto(15) / 2 - x[2]) ** 2 / 2) - GAUSSIAN,
+        [0.4, 1, 0],
+        1.12793e-8,
+    ),
+    "Meyer": _problem(
+        lambda x: x[0] * exp(x[1] / (45 + 5 * upto(16) + x[2])) - MEYER, [0.02, 4000, 250], 87.9458
+    ),
     "Gulf": _problem(gulf, [5, 2.5, 0.15]),
     "Box": _problem(box, [0, 10, 20]),
     "Powell singular": _problem(powell_singular, [3, -1, 0, 1]),
@@ -188,16 +210,22 @@ PROBLEMS = {
     "extended Powell": _problem(powell_singular, [3, -1, 0, 1] * 3),
     "penalty I": _problem(lambda x: r_[sqrt(1e-5) * (x - 1), x @ x - 0.25], K, 7.08765e-5),
     "penalty II": _problem(penalty_2, [0.5] * N, 2.93660e-4),
-    "variably dimensioned": _problem(lambda x: r_[x - 1, K @ (x - 1), (K @ (x - 1)) ** 2], 1 - K / N),
+    "variably dimensioned": _problem(
+        lambda x: r_[x - 1, K @ (x - 1), (K @ (x - 1)) ** 2], 1 - K / N
+    ),
     "trigonometric": _problem(lambda x: N - cos(x).sum() + K * (1 - cos(x)) - sin(x), [1 / N] * N),
-    "Brown almost linear": _problem(lambda x: r_[x[:-1] + x.sum() - N - 1, x.prod() - 1], [0.5] * N),
+    "Brown almost linear": _problem(
+        lambda x: r_[x[:-1] + x.sum() - N - 1, x.prod() - 1], [0.5] * N
+    ),
     "boundary value": _problem(boundary_value, GRID * (GRID - 1)),
     "integral equation": _problem(integral_equation, GRID * (GRID - 1)),
     "Broyden tridiagonal": _problem(broyden_tridiagonal, -np.ones(N)),
     "Broyden banded": _problem(broyden_banded, -np.ones(N)),
     "linear, full rank": _problem(lambda x: r_[x, np.zeros(N)] - x.sum() / N - 1, np.ones(N), N),
     "linear, rank 1": _problem(lambda x: upto(20) * (K @ x) - 1, np.ones(N), 380 / 82),
-    "linear, rank 1 with zeros": _problem(lambda x: r_[0, upto(18), 0] * (K[1:-1] @ x[1:-1]) - 1, np.ones(N), 454 / 74),
+    "linear, rank 1 with zeros": _problem(
+        lambda x: r_[0, upto(18), 0] * (K[1:-1] @ x[1:-1]) - 1, np.ones(N), 454 / 74
+    ),
     "Chebyquad": _problem(chebyquad, upto(8) / 9, 3.51687e-3),
 }
 
@@ -211,10 +239,19 @@ class Outcome:
     gradients: int
 
 
-def attempt(problem: Problem, minimize: Callable, factor: float, exact: bool, seed: int | None, **settings: object) -> Outcome:
+def attempt(
+    problem: Problem,
+    minimize: Callable,
+    factor: float,
+    exact: bool,
+    seed: int | None,
+    **settings: object,
+) -> Outcome:
     """Run from `factor` times x0. With a `seed`, each variable is rescaled by up to 1e±8."""
     size = len(problem.x0)
-    units = np.ones(size) if seed is None else 10 ** np.random.default_rng(seed).uniform(-8, 8, size)
+    units = (
+        np.ones(size) if seed is None else 10 ** np.random.default_rng(seed).uniform(-8, 8, size)
+    )
     # As in the paper, a start of zero moves to `factor` in every variable.
     x0 = factor * problem.x0 if problem.x0.any() or factor == 1 else np.full(size, factor)
     calls = [0, 0]

@@ -172,8 +172,12 @@ def clipped(label: str) -> Result:
 
         step = torch_step("AdamW", params, grads, "fused")
         tensors = step.__self__.param_groups[0]["params"]
-        peers["PyTorch fused"] = seconds(lambda: (torch.nn.utils.clip_grad_norm_(tensors, 1.0), step()), 0.05, 3)
-    return Result(f"AdamW with max_norm, {label}", ours, peers, {"vs unclipped": round(ours / plain, 2)})
+        peers["PyTorch fused"] = seconds(
+            lambda: (torch.nn.utils.clip_grad_norm_(tensors, 1.0), step()), 0.05, 3
+        )
+    return Result(
+        f"AdamW with max_norm, {label}", ours, peers, {"vs unclipped": round(ours / plain, 2)}
+    )
 
 
 def zero_gradients() -> Result:

@@ -53,7 +53,7 @@ def paths() -> Figure:
     return figure
 
 
-def steps_to_escape(size: int, seed: int) -> int:
+def steps_to_escape(size: int, seed: int, method: str) -> int:
     """From the saddle of a quartic with one way down, to half of the depth of its minima."""
     curvature = np.linspace(1, 2, size)
     curvature[0] = -0.2
@@ -73,13 +73,13 @@ def steps_to_escape(size: int, seed: int) -> int:
             raise StopIteration
 
     settings = {"callback": watch, "classify": False, "random_state": seed}
-    tw.minimize(fun, np.zeros(size), jac=jac, **settings)
+    tw.minimize(fun, np.zeros(size), jac=jac, method=method, **settings)
     return len(values)
 
 
 def escapes() -> Figure:
     figure, (left, right) = panels(2)
-    saddle, methods = problems.Saddle(), ("gd", "perturbed_gd", "noisy_sgd")
+    saddle, methods = problems.Saddle(), ("auto", "gd", "perturbed_gd", "noisy_sgd")
     counts = [
         sum(saddle.solve([0, 0], method=method, random_state=seed).success for seed in range(100))
         for method in methods
@@ -89,13 +89,14 @@ def escapes() -> Figure:
         title="From an exact saddle", ylabel="seeds of 100 that reach a minimum", ylim=(0, 110)
     )
     sizes = [10, 100, 1000, 10_000, 100_000]
-    steps = [np.median([steps_to_escape(size, seed) for seed in range(5)]) for size in sizes]
-    right.semilogx(sizes, steps, "o-", label="perturbed_gd, median of 5")
+    for method in ("auto", "perturbed_gd"):
+        steps = [np.median([steps_to_escape(d, seed, method) for seed in range(5)]) for d in sizes]
+        right.semilogx(sizes, steps, "o-", label=f"{method}, median of 5")
+        print(f"steps to escape, {method}: {dict(zip(sizes, map(int, steps), strict=True))}")
     right.semilogx(sizes, steps[0] * np.log10(sizes), ":", color="grey", label="growth as log d")
     right.set(title="Steps to escape", xlabel="dimension d", ylim=(0, None))
     right.legend()
     print(f"minima in 100 seeds: {dict(zip(methods, counts, strict=True))}")
-    print(f"steps to escape: {dict(zip(sizes, map(int, steps), strict=True))}")
     return figure
 
 

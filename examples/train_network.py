@@ -24,10 +24,17 @@ def gradients(params: dict, batch: np.ndarray) -> dict:
     hidden, scores = forward(params, X[batch])
     outer = (softmax(scores, axis=1) - np.eye(10)[y[batch]]) / len(batch)
     inner = outer @ params["w2"].T * (hidden > 0)
-    return {"w1": X[batch].T @ inner, "b1": inner.sum(0), "w2": hidden.T @ outer, "b2": outer.sum(0)}
+    return {
+        "w1": X[batch].T @ inner,
+        "b1": inner.sum(0),
+        "w2": hidden.T @ outer,
+        "b2": outer.sum(0),
+    }
 
 
-def train(params: dict, optimizer: tw.optim.Optimizer, rng: np.random.Generator, until: int) -> None:
+def train(
+    params: dict, optimizer: tw.optim.Optimizer, rng: np.random.Generator, until: int
+) -> None:
     while optimizer.steps < until:
         optimizer.step(params, gradients(params, rng.integers(len(X), size=BATCH)), max_norm=1.0)
 

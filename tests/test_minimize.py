@@ -9,9 +9,9 @@ from scipy import optimize, sparse
 from scipy.optimize import rosen, rosen_der, rosen_hess, rosen_hess_prod
 
 import thalweg as tw
-from thalweg.optim._rules import NAMED
+from thalweg._nonconvex.stepping import RULES
 
-METHODS = ["gd", "perturbed_gd", "newton", "noisy_sgd", *NAMED]
+METHODS = ["auto", "lbfgs", "gd", "perturbed_gd", "newton", "noisy_sgd", *RULES]
 START = np.array([-1.2, 1.0])
 
 
@@ -46,7 +46,7 @@ def test_defaults_find_the_minimum_at_any_scale(method, height, width):
     assert_allclose(result.x / width, optimize.root(jac, np.zeros(5)).x, atol=1e-5)
 
 
-@pytest.mark.parametrize("method", ["perturbed_gd", "newton", "adam"])
+@pytest.mark.parametrize("method", ["auto", "perturbed_gd", "newton", "adam"])
 @pytest.mark.parametrize("shift", [0, 1e6])
 def test_rosenbrock_far_from_the_origin(method, shift):
     result = tw.minimize(
@@ -106,7 +106,7 @@ def test_an_optimizer_object_starts_afresh_and_is_not_changed():
 
 
 @pytest.mark.parametrize("shape", [(), (1,), (3, 4), (2, 1, 3)])
-@pytest.mark.parametrize("method", ["perturbed_gd", "newton", "adam"])
+@pytest.mark.parametrize("method", ["auto", "perturbed_gd", "newton", "adam"])
 def test_any_shape_with_args_and_a_joint_gradient(shape, method):
     target = np.random.default_rng(0).normal(size=shape)
     x0 = np.zeros(shape, order="F")
@@ -121,7 +121,7 @@ def test_any_shape_with_args_and_a_joint_gradient(shape, method):
     assert not x0.any()
 
 
-@pytest.mark.parametrize("method", ["gd", "newton", "adam"])
+@pytest.mark.parametrize("method", ["auto", "gd", "newton", "adam"])
 def test_the_gradient_may_be_x_itself_or_a_reused_buffer(method):
     buffer = np.empty(2)
     for jac in (lambda x: x, lambda x: np.positive(x, out=buffer)):
@@ -145,6 +145,14 @@ def test_as_a_method_of_scipy():
     assert (len(seen), seen[-1]) == (result.nit, result.fun)
 
 
+@pytest.mark.parametrize("disp", [False, True])
+def test_scipys_habits(disp, capsys):
+    settings = {"jac": "2-point", "options": {"disp": disp, "maxiter": 1e3}}
+    assert tw.minimize(rosen, START, **settings).success
+    assert optimize.minimize(rosen, START, method=tw.minimize, **settings).success
+    assert capsys.readouterr().out.count("Converged") == 2 * disp
+
+
 def test_a_callback_can_stop_the_run():
     def stop(x):
         raise StopIteration
@@ -153,7 +161,7 @@ def test_a_callback_can_stop_the_run():
     assert (result.nit, result.status, result.success) == (1, 99, False)
 
 
-@pytest.mark.parametrize("method", ["perturbed_gd", "newton", "noisy_sgd", "adam"])
+@pytest.mark.parametrize("method", ["auto", "perturbed_gd", "newton", "noisy_sgd", "adam"])
 def test_constraints(method):
     rng = np.random.default_rng(1)
     rows, target = rng.normal(size=(20, 6)), rng.normal(size=20)
@@ -204,7 +212,7 @@ def test_stochastic_gradients(method, declared):
     assert_allclose(result.x, np.linalg.lstsq(rows, target)[0], atol=40)
 
 
-@pytest.mark.parametrize("method", ["perturbed_gd", "newton", "adam"])
+@pytest.mark.parametrize("method", ["auto", "perturbed_gd", "newton", "adam"])
 def test_failures_are_not_successes(method):
     assert tw.minimize(np.sum, [1.0], jac=np.ones_like, method=method).status == 4
     assert tw.minimize(bowl, [3.0], jac=lambda x: -bowl_jac(x), method=method).status == 2
@@ -250,6 +258,13 @@ def test_bad_results_from_the_users_functions(method):
         ({"method": tw.optim.Adam(), "lr": 1}, "lr has no effect"),
         ({"method": tw.optim.Adam(maximize=True)}, "maximize"),
         ({"noise": 1}, "noise has no effect"),
+        ({"method": "lbfgs", "lr": 1}, "lr has no effect"),
+        ({"method": "lbfgs", "project": np.abs}, "takes bounds, but not project"),
+        ({"maxiter": 2.5}, "maxiter must be an integer"),
+        ({"jac": "4-point"}, "jac must be callable"),
+        ({"constants": {"ell": 2, "rho": 9, "epsilon": 1, "delta": 0.1}}, "at most ell²/rho"),
+        ({"constants": {"ell": 1, "rho": 1, "epsilon": 0.1, "delta": 0.1}}, "bound the curvature"),
+        ({"constants": {"ell": 2, "rho": 1, "epsilon": 0.1, "delta": 0.1, "gap": 1}}, "fell by 13"),
         ({"constants": {"ell": 1}}, "constants must be a dict"),
         ({"constants": {"ell": 9, "rho": 1, "epsilon": 1e-9, "delta": 0.1}}, "raise maxiter"),
         ({"method": "gd", "stochastic_jac": bowl_jac}, "needs exact gradients"),
@@ -266,7 +281,7 @@ def test_bad_settings_are_refused_by_name(settings, message):
         tw.minimize(**{"fun": bowl, "x0": [3, 4], "jac": bowl_jac, **settings})
 
 
-@pytest.mark.parametrize("method", ["perturbed_gd", "newton", "adam"])
+@pytest.mark.parametrize("method", ["auto", "perturbed_gd", "newton", "adam"])
 @pytest.mark.parametrize("size", [2, 150])
 @pytest.mark.parametrize("ratio", [1e12, 1e16, 1e20])
 @pytest.mark.parametrize("far", [False, True])
@@ -285,7 +300,7 @@ def test_a_soft_direction_does_not_pass_for_flat(method, size, ratio, far):
     assert result.success == np.allclose(result.x, best, rtol=1e-3)
 
 
-@pytest.mark.parametrize("method", ["perturbed_gd", "newton", "adam"])
+@pytest.mark.parametrize("method", ["auto", "perturbed_gd", "newton", "adam"])
 def test_degenerate_minima_are_successes(method):
     rng = np.random.default_rng(0)
     rows, target = rng.normal(size=(30, 3)) @ rng.normal(size=(3, 6)), rng.normal(size=30)
@@ -302,7 +317,7 @@ def test_degenerate_minima_are_successes(method):
     assert problem.solve(rng.normal(size=problem.start().shape), method=method).success
 
 
-@pytest.mark.parametrize("method", ["perturbed_gd", "gd", "newton"])
+@pytest.mark.parametrize("method", ["auto", "perturbed_gd", "gd", "newton"])
 @pytest.mark.parametrize("power", [4, 6, 8])
 def test_a_high_power_beside_a_square(method, power):
     powers = np.array([power, 2])

@@ -11,7 +11,7 @@ from examples.saddle_points import steps_to_escape
 from thalweg.problems import MonkeySaddle, Saddle
 
 
-@pytest.mark.parametrize("method", ["gd", "adam", tw.optim.SGD(0.1)])
+@pytest.mark.parametrize("method", ["lbfgs", "gd", "adam", tw.optim.SGD(0.1)])
 @pytest.mark.parametrize(
     ("surface", "kind"), [(Saddle(), "saddle"), (MonkeySaddle(), "degenerate")]
 )
@@ -28,7 +28,7 @@ def test_descent_along_a_ridge_is_no_success(surface):
     assert not result.success
 
 
-@pytest.mark.parametrize("method", ["perturbed_gd", "noisy_sgd"])
+@pytest.mark.parametrize("method", ["auto", "perturbed_gd", "noisy_sgd"])
 def test_noise_reaches_a_minimum_for_99_of_100_seeds(method):
     ends = np.array([Saddle().solve([0, 0], method=method, random_state=s).x for s in range(100)])
     assert np.sum(np.abs(np.abs(ends) - [0, 1]).max(1) < 1e-5) >= 99
@@ -36,7 +36,7 @@ def test_noise_reaches_a_minimum_for_99_of_100_seeds(method):
     assert_array_equal(Saddle().solve([0, 0], method=method, random_state=7).x, ends[7])
 
 
-@pytest.mark.parametrize("method", ["perturbed_gd", "noisy_sgd", "newton"])
+@pytest.mark.parametrize("method", ["auto", "perturbed_gd", "noisy_sgd", "newton"])
 @pytest.mark.parametrize("surface", [Saddle(), MonkeySaddle()])
 @pytest.mark.parametrize(("height", "width"), [(1e-30, 1), (1e30, 1), (1, 1e9), (1, 1e-9)])
 def test_escape_at_any_scale(method, surface, height, width):
@@ -51,10 +51,13 @@ def test_escape_at_any_scale(method, surface, height, width):
     assert result.fun / height == pytest.approx(-0.25)
 
 
-def test_steps_to_escape_grow_no_faster_than_log_d():
+@pytest.mark.parametrize("method", ["auto", "perturbed_gd"])
+def test_steps_to_escape_grow_no_faster_than_log_d(method):
     sizes = np.array([10, 100, 1000, 10_000, 100_000])
-    steps = np.array([np.median([steps_to_escape(d, seed) for seed in range(3)]) for d in sizes])
-    assert 2 < steps[0] < 30
+    steps = np.array(
+        [np.median([steps_to_escape(d, seed, method) for seed in range(3)]) for d in sizes]
+    )
+    assert 1 < steps[0] < 30
     assert np.all(steps[1:] <= steps[0] * np.log10(sizes[1:]))
 
 

@@ -6,6 +6,7 @@ from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
 
 import thalweg as tw
+from thalweg._nonconvex.stepping import RULES
 
 pyplot.switch_backend("agg")
 SURFACE = tw.problems.Saddle()
@@ -28,6 +29,25 @@ def test_paths_are_drawn_in_view_on_the_given_axes():
     for line, result in zip(ax.lines, results.values(), strict=True):
         assert_array_equal(line.get_xydata(), result.path)
         assert all(ax.viewLim.contains(*point) for point in result.path)
+    ax.figure.canvas.draw()
+
+
+def test_every_optimizer_stays_in_the_picture_at_the_defaults():
+    surface = tw.problems.Rosenbrock()
+    results = {
+        name: surface.solve([-1.5, 2], method=name, maxiter=1500, return_path=True)
+        for name in ("auto", *RULES)
+    }
+    assert all(result.path.shape == (result.nit + 1, 2) for result in results.values())
+    assert max(np.abs(result.path).max() for result in results.values()) < 10
+    tw.plot.paths(surface.fun, results).figure.canvas.draw()
+
+
+def test_a_run_that_diverges_leaves_the_picture():
+    ravine = tw.problems.Ravine()
+    result = ravine.solve(method="gd", lr=1.0, maxiter=100, classify=False, return_path=True)
+    ax = tw.plot.paths(ravine.fun, result)
+    assert np.abs(result.x).max() > 1e100 > 100 > np.abs(ax.viewLim.extents).max()
     ax.figure.canvas.draw()
 
 

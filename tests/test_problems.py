@@ -97,19 +97,20 @@ def test_independent_components_from_signals(tails):
 
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
 @pytest.mark.parametrize("symmetric", [False, True])
-def test_completion_from_zero(scale, symmetric):
+@pytest.mark.parametrize("method", ["auto", "perturbed_gd"])
+def test_completion_from_zero(scale, symmetric, method):
     rng = np.random.default_rng(0)
     left, right = rng.normal(size=(2, 200, 5))
     matrix = scale * left @ (left if symmetric else right).T
     seen = np.where(rng.random(matrix.shape) < 0.3, matrix, np.nan)
     problem = MatrixCompletion(seen, 5, symmetric=symmetric)
     assert not problem.start().any()
-    result = problem.solve(method="perturbed_gd", random_state=0)
+    result = problem.solve(method=method, random_state=0)
     assert result.success
     assert np.linalg.norm(problem.reconstruct(result.x) - matrix) < 1e-4 * np.linalg.norm(matrix)
 
 
-@pytest.mark.parametrize("method", ["perturbed_gd", "newton"])
+@pytest.mark.parametrize("method", ["auto", "perturbed_gd", "newton"])
 @pytest.mark.parametrize("shape", [(12, 8), (60, 40)])
 def test_factorization_matches_the_svd(method, shape):
     matrix = np.random.default_rng(0).normal(size=shape)

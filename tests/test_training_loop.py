@@ -69,7 +69,11 @@ def test_clipping_and_skipping_agree_with_pytorch(name):
 def test_lion_agrees_with_optax():
     optax = pytest.importorskip("optax")
     weights = np.linspace(-1, 1, 37, dtype=np.float32)
-    ours, theirs, expected = tw.optim.Lion(0.01, weight_decay=0.1), optax.lion(0.01, weight_decay=0.1), weights.copy()
+    ours, theirs, expected = (
+        tw.optim.Lion(0.01, weight_decay=0.1),
+        optax.lion(0.01, weight_decay=0.1),
+        weights.copy(),
+    )
     state = theirs.init(expected)
     for gradient in np.random.default_rng(0).standard_normal((30, 37), np.float32):
         gradient[0] = 0
@@ -79,7 +83,9 @@ def test_lion_agrees_with_optax():
     assert_allclose(weights, expected, rtol=0, atol=1e-5)
 
 
-@pytest.mark.parametrize(("dtype", "size"), [(np.float32, 1e25), (np.float64, 1e200), (np.float64, 1)])
+@pytest.mark.parametrize(
+    ("dtype", "size"), [(np.float32, 1e25), (np.float64, 1e200), (np.float64, 1)]
+)
 @pytest.mark.parametrize("count", [3, 45, 70_001])
 def test_clipping_scales_the_step_and_not_the_gradients(target, dtype, size, count):
     units = np.random.default_rng(0).normal(size=(2, count)).astype(dtype)
@@ -125,7 +131,7 @@ def test_other_keys_are_refused():
             optimizer.step(params, grads)
 
 
-@pytest.mark.parametrize("axes", itertools.permutations(range(4)))
+@pytest.mark.parametrize("axes", list(itertools.permutations(range(4))))
 def test_any_dense_order_of_axes(axes):
     def laid_out(array):
         return array.transpose(axes).copy().transpose(np.argsort(axes))

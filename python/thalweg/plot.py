@@ -21,6 +21,9 @@ __all__ = ["contours", "history", "paths"]
 
 _Limits = tuple[tuple[float, float], tuple[float, float]]
 
+# A path that ends uphill has diverged once it is this many times its start's size away.
+_RUNAWAY = 10
+
 _TERRAIN = LinearSegmentedColormap.from_list("terrain", ["#a9bccb", "#e3eaef", "#ffffff"])
 
 
@@ -69,6 +72,19 @@ def _path(run: Any) -> Array:
     return path.reshape(-1, 2)
 
 
+def _until_runaway(fun: Callable[[Array], float], path: Array) -> tuple[Array, Array]:
+    """The part of a path to draw, and the part to frame. They are shorter if the run diverged."""
+    with np.errstate(all="ignore"):
+        if fun(path[-1].copy()) <= fun(path[0].copy()):
+            return path, path
+        distances = np.abs(path - path[0]).max(1)
+    size = np.abs(path[0]).max() or distances[:2].max()
+    beyond = np.flatnonzero(distances > _RUNAWAY * size)
+    if not len(beyond):
+        return path, path
+    return path[: beyond[0] + 1], path[: beyond[0]]
+
+
 def paths(
     fun: Callable[[Array], float],
     results: Any,
@@ -79,19 +95,19 @@ def paths(
     """Draw paths over a map of `fun`, from a ring to a dot, or to a cross if the run failed.
 
     `results` is a result of `minimize(..., return_path=True)` or an array of points, or a dict of
-    those by label. By default the map frames all the paths.
+    those by label. By default the map frames all the paths, up to where any diverges.
     """
     runs = _labelled(results)
-    lines = {label: _path(run) for label, run in runs.items()}
+    lines = {label: _until_runaway(fun, _path(run)) for label, run in runs.items()}
     if limits is None:
-        points = np.vstack(list(lines.values()))
+        points = np.vstack([framed for _, framed in lines.values()])
         low, high = points.min(0), points.max(0)
         spans = high - low
         margin = 0.15 * np.where(spans > 0, spans, 3 * (spans.max() or np.abs(low).max() or 1.0))
         low, high = low - margin, high + margin
         limits = (low[0], high[0]), (low[1], high[1])
     ax = contours(fun, limits, ax=ax)
-    for label, path in lines.items():
+    for label, (path, _) in lines.items():
         dots = "." if len(path) <= 60 else ""
         (line,) = ax.plot(*path.T, marker=dots, markersize=5, linewidth=1.5, label=label)
         failed = isinstance(runs[label], Mapping) and not runs[label].get("success", True)

@@ -56,7 +56,9 @@ def balanced_units(function: Function, x: Array, gradient: Array, free: Array) -
             effects = effects_of(steps, _PROBES)
         if not felt.any() or steps[felt].max() <= _EQUAL * steps[felt].min():
             return None
-        steps = steps * np.exp(power * np.clip(goal - effects_of(steps, _FINAL_PROBES), -equal, equal))
+        steps = steps * np.exp(
+            power * np.clip(goal - effects_of(steps, _FINAL_PROBES), -equal, equal)
+        )
     except NotFiniteError:
         return None
     return np.where(felt, steps / np.median(steps[felt]), first / np.median(first[felt]))

@@ -34,7 +34,9 @@ class Minimum(NamedTuple):
     step: Array
 
 
-def small_minimum(function: Function, x: Array, gradient: Array, hessian: Hessian) -> Minimum | None:
+def small_minimum(
+    function: Function, x: Array, gradient: Array, hessian: Hessian
+) -> Minimum | None:
     """Check a Hessian from at or near x against one more gradient, along all its eigenvectors."""
     values, vectors = hessian.modes
     free, error = hessian.variables, function.gradient_error

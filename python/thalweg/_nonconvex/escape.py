@@ -115,7 +115,9 @@ def _require_smoothness(
 ) -> None:
     change, distance = norm(gradient - before), norm(moved)
     # A generous allowance, as the terms of a gradient may be far larger than their sum.
-    rounding = math.sqrt(function.gradient_error) * (ell * max(norm(x), function.unit) + norm(gradient))
+    rounding = math.sqrt(function.gradient_error) * (
+        ell * max(norm(x), function.unit) + norm(gradient)
+    )
     if change > ell * distance + rounding:
         raise ValueError(
             f"the theorem needs constants['ell'] to bound the curvature, but it is {ell:g} and "

@@ -81,7 +81,9 @@ class Function:
         self.hess, self.hessp, self.projection = hess, hessp, project
         self.box = None if bounds is None else Box(bounds, self.size)
         self.constrained = project is not None or bounds is not None
-        self.scales = Scales(self.start if self.box is None else self.box.clip(self.start), self.box)
+        self.scales = Scales(
+            self.start if self.box is None else self.box.clip(self.start), self.box
+        )
         self.unit = norm(self.start) or 1.0
         # The relative rounding error of what the callables return.
         self.rounding = EPS
@@ -296,7 +298,9 @@ class Function:
         here = self.value(x) if self.jac is None else self.gradient(x)[0].copy()
         directions = np.copysign(sizes, x)
         directions = np.sign(directions if self.box is None else self.box.inward(x, directions))
-        found = [self._axis_reach(x, here, i, directions[i], guesses[i], sizes[i]) for i in variables]
+        found = [
+            self._axis_reach(x, here, i, directions[i], guesses[i], sizes[i]) for i in variables
+        ]
         self.scales.record(x, variables, np.array(found))
         for i, length in zip(variables, found, strict=True) if self.jac is None else ():
             bend = self._value_bend(self._along_axis(x, i, directions[i]), here)(length)

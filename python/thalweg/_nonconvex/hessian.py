@@ -95,7 +95,9 @@ def _rows(
         return np.array([product(axis)[variables] for axis in axes])
     if function.jac is None:
         steps = function.steps(x, lengths, 1 / (4 if gradient is None else 3))
-        return differences.hessian_of_values(function.value, x, steps, variables, box, gradient is not None)
+        return differences.hessian_of_values(
+            function.value, x, steps, variables, box, gradient is not None
+        )
     steps = function.steps(x, lengths, 1 / (3 if gradient is None else 2))
     return differences.gradient_changes(
         lambda point: function.gradient(point)[0], x, gradient, steps, variables, box

@@ -12,15 +12,22 @@ from .._base.types import Array
 from ..optim import Optimizer
 from ..optim._optimizer import LearningRate
 from .descent import backtracking_descent, newton_descent
-from .escape import paper_constants, paper_descent, past_saddles, past_soft_slopes, round_ball, scaled_ball
+from .escape import (
+    paper_constants,
+    paper_descent,
+    past_saddles,
+    past_soft_slopes,
+    round_ball,
+    scaled_ball,
+)
 from .function import Callback, Function, NotFiniteError
 from .quasi_newton import QuasiNewton
 from .report import report
 from .run import Run, Status, Stop
 from .stepping import RULES, Gradient, Stepper, named
 from .tolerance import Tolerance
-from .wolfe import Iterate
 from .vectors import generator
+from .wolfe import Iterate
 
 _METHODS = ("auto", "lbfgs", "perturbed_gd", "gd", "newton", "noisy_sgd", *RULES)
 
@@ -132,7 +139,10 @@ def _resolved(method: Any, given: dict[str, Any], random: bool) -> str | Optimiz
 
 
 def _sampler(
-    function: Function, start: Iterate | None, stochastic_jac: Callback | None, rng: np.random.Generator
+    function: Function,
+    start: Iterate | None,
+    stochastic_jac: Callback | None,
+    rng: np.random.Generator,
 ) -> Gradient | None:
     """The source of stochastic gradients: `stochastic_jac`, or a `jac` that proves random."""
     if start and function.is_random(start.x, start.gradient):

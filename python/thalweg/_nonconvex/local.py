@@ -214,7 +214,9 @@ class Local:
         values, vectors = self.modes
         slopes = vectors @ self.lower(self.gradient)
         spans = np.abs(vectors / self.scaled(self.reaches)).max(1)
-        least = np.maximum(np.abs(slopes) * spans / radius, max(resolution * self.stiffness, 1e-300))
+        least = np.maximum(
+            np.abs(slopes) * spans / radius, max(resolution * self.stiffness, 1e-300)
+        )
         sizes = np.copysign(np.maximum(np.abs(values), least), values if signed else 1.0)
         return self.lift(-(slopes / sizes) @ vectors)
 

@@ -134,11 +134,18 @@ class QuasiNewton:
 
     def _size_of(self, direction: Array) -> float:
         """The step relative to the variables' sizes, or infinity while its length is a guess."""
-        if not direction.any():
+        x, scales, length = self._here.x, self._function.scales, norm(direction)
+        if not length:
             return 0.0
         if not self._memory and self._base.hessian is None:
             return math.inf
-        return self._run.tolerance.rough_span(self._here.x, direction)
+        if not self._small:
+            # Far from the goal, a lower bound from norms saves several passes over the variables.
+            least = length / (norm(x) + norm(scales.extent) or math.inf)
+            if least > max(self._goal, _ROUGH_STEP * self._rough):
+                return least
+        scales.visit(x)
+        return self._run.tolerance.rough_span(x, direction)
 
     def _direction(self) -> Array:
         (x, _, gradient), box = self._here, self._function.box
@@ -178,7 +185,6 @@ class QuasiNewton:
         self._memory.remember(step.moved, change)
         self._here, self._age, self._measured_here = step.end, self._age + 1, False
         run.x, run.iterate = step.end.x, None if self._rough else step.end
-        function.scales.visit(run.x)
         run.stepped()
         run.require_bounded()
         return True
@@ -186,6 +192,7 @@ class QuasiNewton:
     def _measure(self, central: bool) -> None:
         """Replace the preconditioner, unless that needs points outside the function's domain."""
         function, (x, _, gradient) = self._function, self._here
+        function.scales.visit(x)
         movable = function.free(x, np.zeros(x.size))
         self._age, self._measured_here = 0, True
         if not len(movable):

@@ -12,12 +12,15 @@ from scipy.optimize import OptimizeResult
 from .._base.machine import require_memory
 from .._base.types import Array
 from .confirm import Minimum
-from .function import Callback, Function
+from .function import Callback
 from .local import Local
 from .stationary import STATIONARY_TOL, Point, Verdict
 from .tolerance import Tolerance, span
 from .vectors import norm
 from .wolfe import Iterate
+
+# A last step is taken unless it is under this share of the tolerance.
+_LAST_STEP = 0.1
 
 
 class Status(enum.IntEnum):
@@ -128,8 +131,8 @@ class Run:
         return False
 
     def needs_last_step(self, step: Array) -> bool:
-        """The tolerance lets a small variable pass for zero, so Newton's step may matter to it."""
-        return self.nit < self.maxiter and span(step, np.abs(self.x)) > self.tol
+        """Whether Newton's step is still worth a gradient, as for a variable that passes for zero."""
+        return self.nit < self.maxiter and span(step, np.abs(self.x)) > _LAST_STEP * self.tol
 
     def confirm(self, minimum: Minimum, gradient_norm: float) -> None:
         """End at x, which a cheaper test has shown to be a minimum."""

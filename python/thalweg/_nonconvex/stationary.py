@@ -112,12 +112,15 @@ class Verdict:
     def _soft_step(self) -> Array | None:
         local, tolerance = self.local, self._tolerance
         lengths = tolerance.lengths(local.x, local.reaches)
-        strides = np.maximum(_STRIDE * tolerance.tol * lengths, _STRIDE_SHARE * tolerance.travel(local.x))
+        strides = np.maximum(
+            _STRIDE * tolerance.tol * lengths, _STRIDE_SHARE * tolerance.travel(local.x)
+        )
         step = local.soft_step(self._flat, strides)
         if step is not None or not local.dense or tolerance.pooled or tolerance.first_value is None:
             return step
         value = local.function.value(local.x)
         negligible = tolerance.negligible(value) + _LEVEL * abs(value)
+        lengths = np.maximum(lengths, np.minimum(np.abs(local.x), tolerance.travel(local.x)))
         return local.valley_step(self._flat, lengths, negligible)
 
     def _escape(self) -> Array | None:
@@ -195,4 +198,6 @@ def classify_point(
         if norm(feasible - function.start) > max(tol, 1e-6) * max(norm(feasible), function.unit):
             raise ValueError("x does not satisfy the constraint: project moves it")
         pooled = project is not None or scale is not None
-        return Verdict(Local(function, feasible), Tolerance(function, tol, None, pooled, scale)).point
+        return Verdict(
+            Local(function, feasible), Tolerance(function, tol, None, pooled, scale)
+        ).point

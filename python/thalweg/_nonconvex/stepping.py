@@ -1,9 +1,9 @@
 """Methods that repeat an optimizer's step, at a given rate or at one that they find."""
 
 import math
-from typing import Any
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from .._base.types import Array
 from ..optim import AdamW, Lion, Optimizer, RAdam
@@ -23,7 +23,12 @@ _SETBACKS = 40
 # These divide the gradient by its own size, so their rate is a distance.
 _NORMALISING = ("adagrad", "rmsprop", "adam", "adamax", "nadam", "adamw")
 
-RULES: dict[str, tuple[Any, dict[str, Any]]] = {**NAMED, "adamw": (AdamW, {}), "radam": (RAdam, {}), "lion": (Lion, {})}
+RULES: dict[str, tuple[Any, dict[str, Any]]] = {
+    **NAMED,
+    "adamw": (AdamW, {}),
+    "radam": (RAdam, {}),
+    "lion": (Lion, {}),
+}
 
 
 @dataclass
@@ -151,7 +156,12 @@ class Stepper:
                     caution /= 2
 
     def _scaled(
-        self, name: str, local: Local, slope: float, lr: LearningRate | None, stochastic: bool = False
+        self,
+        name: str,
+        local: Local,
+        slope: float,
+        lr: LearningRate | None,
+        stochastic: bool = False,
     ) -> Optimizer:
         """The named optimizer, with its rate and its eps in the function's units."""
         if lr is not None:
@@ -179,5 +189,3 @@ def named(name: str, lr: LearningRate, **settings: float) -> Optimizer:
     kind, fixed = RULES[name]
     optimizer: Optimizer = kind(lr, **fixed, **settings)
     return optimizer
-
-

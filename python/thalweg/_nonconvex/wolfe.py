@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .._base.types import Array
 from .function import Function, NotFiniteError
-from .vectors import add_scaled, dot
+from .vectors import dot
 
 # Wolfe's conditions, with the usual constants (Nocedal and Wright 2006).
 _DECREASE, _CURVATURE = 1e-4, 0.9
@@ -26,13 +26,15 @@ class Step(NamedTuple):
     moved: Array
 
 
-def search(function: Function, start: Iterate, direction: Array, rate: float, rough: bool) -> Step | None:
+def search(
+    function: Function, start: Iterate, direction: Array, rate: float, rough: bool
+) -> Step | None:
     """A step along `direction`, bent by the bounds, or None if none gains."""
     slack, best = function.slack(start.value), None
     most_growth, most_cut = _MOST_GROWTH, _MOST_CUT
     shortened, failure = False, None
     for trial in range(_TRIALS):
-        point = function.project(add_scaled(start.x.copy(), rate, direction))
+        point = function.project(start.x + (direction if rate == 1 else rate * direction))
         moved = point - start.x
         predicted = dot(start.gradient, moved)
         if predicted == 0 and (shortened or best is not None):

@@ -161,7 +161,14 @@ class Optimizer:
         threads = thread_count() if large else 1
         clocks = self._clocks if self._shapes else np.tile(new_clock(), (len(shapes), 1))
         step = _core.bind_step(
-            self._native_rule, self._steps, clocks, self._history, tuple(state), shapes, names, threads
+            self._native_rule,
+            self._steps,
+            clocks,
+            self._history,
+            tuple(state),
+            shapes,
+            names,
+            threads,
         )
         self._clocks, self._names = clocks, names
         self._shapes, self._state, self._native_step = shapes, state, step
@@ -214,7 +221,9 @@ class Optimizer:
         expected = [shape for shape in shapes for _ in range(restored._native_rule.slots)]
         if (
             clocks.shape != (len(shapes), _CLOCK_SIZE)
-            or not (np.all(clocks >= 0) and np.all(clocks[:, 0] <= steps) and np.all(clocks[:, 1:] <= 1))
+            or not (
+                np.all(clocks >= 0) and np.all(clocks[:, 0] <= steps) and np.all(clocks[:, 1:] <= 1)
+            )
             or (names and not len(names) == name_count == len(shapes))
             or [array.shape for array in state] != expected
             or any(array.dtype.char not in "fd" for array in state)

@@ -3,6 +3,9 @@
 The residuals take complex x, so that a complex step gives their derivatives to rounding.
 """
 
+# The defaults hold each problem's constant data.
+# ruff: noqa: B008
+
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -34,7 +34,7 @@ REGRESSION_LOSSES = [
     "poisson",
 ]
 
-# Every kernel that estimators take: a class of `thalweg.optim` and `torch.optim`, with its settings.
+# Every estimator's kernel: a class of `thalweg.optim` and `torch.optim`, with its settings.
 RULES = {
     "sgd": ("SGD", {}),
     "momentum": ("SGD", {"momentum": 0.9}),

@@ -47,12 +47,16 @@ def test_few_more_gradients_than_bfgs():
     assert np.median(ratios) <= 1.5
 
 
-@pytest.mark.parametrize("name", ["Brown badly scaled", "Meyer"])
+@pytest.mark.parametrize(
+    ("name", "best"),
+    [("Brown badly scaled", [1e6, 2e-6]), ("Meyer", [0.00560964, 6181.35, 345.224])],
+)
 @pytest.mark.parametrize("method", ["newton", "perturbed_gd", "adam"])
-def test_named_methods_on_badly_scaled_problems(name, method):
-    outcome = attempt(PROBLEMS[name], tw.minimize, 1, True, None, method=method, maxiter=1000)
-    assert outcome.success == outcome.solved
-    assert outcome.solved or method != "newton"
+def test_named_methods_on_badly_scaled_problems(name, best, method):
+    problem = PROBLEMS[name]
+    result = tw.minimize(problem.fun, problem.x0, jac=problem.jac, method=method, maxiter=1000)
+    assert result.success == np.allclose(result.x, best, rtol=1e-3, atol=0)
+    assert method != "newton" or (result.success and problem.is_solved_at(result.x))
 
 
 @pytest.mark.parametrize("method", ["auto", "newton", "perturbed_gd"])

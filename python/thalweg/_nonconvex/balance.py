@@ -3,7 +3,8 @@
 import numpy as np
 
 from .._base.types import Array
-from .function import Function, NotFiniteError
+from .errors import NotFiniteError
+from .function import Function
 
 # Random probes in a round, and in one more round if the units prove to differ.
 _ROUNDS, _PROBES, _FINAL_PROBES = 30, 6, 32

@@ -8,8 +8,10 @@ import numpy as np
 
 from .._base import checks
 from .._base.types import Array
-from .function import Callback, Function, NotFiniteError
+from .errors import NotFiniteError
+from .function import Callback, Function
 from .local import Local
+from .probing import overall_reach
 from .stationary import extreme_modes, steepest_bend
 from .vectors import dot, generator, norm, on_sphere
 
@@ -44,7 +46,7 @@ def check_gradient(
     with np.errstate(all="ignore"):
         point = function.start
         gradient = function.gradient(point)[0].copy()
-        steps = function.reach_of_values(point) * 0.5 ** np.arange(2, 40)
+        steps = overall_reach(function, point, by_values=True) * 0.5 ** np.arange(2, 40)
         tests = [_taylor(function, gradient, on_sphere(rng, point.size), steps) for _ in range(5)]
     return min(tests, key=lambda test: test.order)
 
@@ -109,7 +111,7 @@ def check_convexity(
     with np.errstate(all="ignore"):
         function.value(centre)
         widest = 4 * max(norm(centre), 1) if radius is None else checks.positive("radius", radius)
-        reach = function.reach_of_values(centre)
+        reach = overall_reach(function, centre, by_values=True)
         widest = max(widest, 4 * reach) if radius is None else widest
         narrowest = min(widest, reach) / 30
 

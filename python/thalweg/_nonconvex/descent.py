@@ -3,7 +3,7 @@
 import math
 
 from .._base.types import Array
-from .function import NotFiniteError
+from .errors import NotFiniteError
 from .run import Run
 from .tolerance import span
 from .vectors import add_scaled, dot, norm

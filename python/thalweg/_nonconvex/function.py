@@ -9,7 +9,8 @@ import numpy as np
 from .._base.types import Array
 from . import differences
 from .box import Box
-from .reach import linear_reach, outward, quick_reach
+from .errors import NotFiniteError
+from .probing import measure_lengths
 from .scales import Scales
 from .vectors import EPS, norm, real_array
 
@@ -19,26 +20,9 @@ Callback = Callable[..., Any]
 _MOST_DIFFERENCES = 2000
 # SciPy's names for differences. All mean the same here, as the order follows the accuracy needed.
 _DIFFERENCE_SCHEMES = ("2-point", "3-point", "cs")
-# The share of a length down to which the slope must be linear, for gradients and for values. It is
-# below that of the differences' steps.
-_NEAR_WITH_JAC, _NEAR = 1e-7, 1e-5
 # Even the coarsest values are differenced over well under their length.
 _MOST_ROUNDING = 1e-3
 _FLOAT64 = np.dtype(np.float64)
-
-
-class NotFiniteError(ValueError):
-    """One of the user's functions returned NaN or infinity."""
-
-    def __init__(self, name: str, value: float) -> None:
-        super().__init__(name, value)
-
-    def __str__(self) -> str:
-        name, value = self.args
-        return (
-            f"{name} returned {'NaN' if math.isnan(value) else 'infinity'}: the point is outside "
-            "its domain, the function is unbounded below, or a given step size is too large"
-        )
 
 
 class Function:
@@ -235,107 +219,13 @@ class Function:
         # A copy, since normalising in place is the natural way to write a projection.
         return self.measured("project", self.projection(x.reshape(self.shape).copy()))[0].copy()
 
-    def probe(self, x: Array, units: Array | float = 1.0) -> Callable[[float], Array]:
-        """Feasible points at about a given distance in `units` from x, all in one direction."""
-        direction, project = outward(x) * units, self.project
-        if self.constrained:
-            # Where a bound blocks one way, this goes the other.
-            step = 1e-6 * (norm(x) or self.unit) / norm(direction)
-            allowed = 2 * (project(x + step * direction) - x) + project(x - step * direction) - x
-            direction = allowed * (norm(direction) / (norm(allowed) or 1.0))
-        return lambda distance: project(x + distance * direction)
-
-    def reach(self, x: Array, units: Array | None = None) -> float:
-        """About how far from x the function stays close to a quadratic, in `units` if given."""
-        if self.jac is None:
-            return self.reach_of_values(x, units)
-        weights = 1.0 if units is None else units
-        probe, here = self.probe(x, weights), self.gradient(x)[0].copy()
-        return linear_reach(self._slope_change(probe, here, weights), *self._sizes(x, units))
-
-    def reach_of_values(self, x: Array, units: Array | None = None) -> float:
-        probe = self.probe(x, 1.0 if units is None else units)
-        return linear_reach(self._value_bend(probe, self.value(x)), *self._sizes(x, units))
-
-    def _sizes(self, x: Array, units: Array | None) -> tuple[float, float]:
-        """The norms of x and of the start."""
-        if units is None:
-            return norm(x), self.unit
-        size, start = (norm(np.where(units > 0, each / units, 0)) for each in (x, self.start))
-        return size, start or self.unit
-
-    def _slope_change(
-        self, probe: Callable[[float], Array], here: Array, weights: Array | float
-    ) -> Callable[[float], Array | None]:
-        rounding = 100 * self.slack(norm(weights * here))
-
-        def change(distance: float) -> Array | None:
-            try:
-                difference = weights * (self.gradient(probe(distance))[0] - here)
-            except NotFiniteError:
-                return None
-            return difference if norm(difference) > rounding else np.zeros(self.size)
-
-        return change
-
-    def _value_bend(
-        self, probe: Callable[[float], Array], here: float
-    ) -> Callable[[float], Array | None]:
-        def change(distance: float) -> Array | None:
-            near, far = self.trial(probe(distance / 2)), self.trial(probe(distance))
-            bend = far - 2 * near + here
-            if not math.isfinite(bend):
-                return None
-            return np.array([bend / distance * (abs(bend) > 100 * self.slack(far))])
-
-        return change
-
-    def measure_lengths(self, x: Array, variables: Array) -> None:
-        """Find the reach along each of these variables' axes, and keep it in `scales`."""
-        guesses, sizes = self.scales.lengths(x), self.scales.known_size(x)
-        if self.box is not None:
-            sizes = np.where(self.box.width > 0, np.minimum(sizes, self.box.width), sizes)
-        here = self.value(x) if self.jac is None else self.gradient(x)[0].copy()
-        directions = np.copysign(sizes, x)
-        directions = np.sign(directions if self.box is None else self.box.inward(x, directions))
-        found = [
-            self._axis_reach(x, here, i, directions[i], guesses[i], sizes[i]) for i in variables
-        ]
-        self.scales.record(x, variables, np.array(found))
-        for i, length in zip(variables, found, strict=True) if self.jac is None else ():
-            bend = self._value_bend(self._along_axis(x, i, directions[i]), here)(length)
-            change = 0.0 if bend is None else 4 * abs(bend[0]) * length
-            self.scales.cancellation[i] = max(abs(here) / change, 1.0) if change else 1.0
-
-    def _along_axis(self, x: Array, variable: int, sign: float) -> Callable[[float], Array]:
-        return lambda distance: differences.shifted(x, variable, sign * distance, self.box)
-
-    def _axis_reach(
-        self, x: Array, here: Any, variable: int, sign: float, guess: float, size: float
-    ) -> float:
-        probe = self._along_axis(x, variable, sign)
-        if self.jac is None:
-            change, near = self._value_bend(probe, here), _NEAR
-        else:
-            axis = differences.shifted(np.zeros(self.size), variable, 1.0, None)
-            change, near = self._slope_change(probe, here, axis), _NEAR_WITH_JAC
-        near *= math.sqrt(self.rounding / EPS)
-        # Only rounding justifies a length beyond the size, as the other variables may not bear it.
-        for length in (size, guess) if 0 < guess < size else (size,):
-            if reach := quick_reach(change, near, length):
-                return reach
-        # A slope that stays exactly zero has no rounding for a longer step to overcome.
-        if self.jac is not None and here[variable] == 0 and np.array_equal(change(size), axis * 0):
-            return size
-        return linear_reach(change, abs(x[variable]), size)
-
     def _difference_steps(self, x: Array, power: float) -> Array:
         if not self.has_gradient:
             raise ValueError(
                 f"finite differences are too slow for {self.size:,} parameters: pass an exact jac"
             )
         if len(outdated := self.scales.outdated(x)):
-            self.measure_lengths(x, outdated)
+            measure_lengths(self, x, outdated)
         return self.steps(x, self.scales.lengths(x), power)
 
     def steps(self, x: Array, lengths: Array, power: float) -> Array:

@@ -8,7 +8,8 @@ import numpy as np
 
 from .._base.types import Array
 from . import differences
-from .function import Function, NotFiniteError
+from .errors import NotFiniteError
+from .function import Function
 from .spectrum import Modes, symmetric_modes
 
 # Past this many variables only products with the Hessian are used, unless `hess` makes it cheap.

@@ -12,6 +12,7 @@ from .._base.types import Array
 from ..optim import Optimizer
 from ..optim._optimizer import LearningRate
 from .descent import backtracking_descent, newton_descent
+from .errors import NotFiniteError
 from .escape import (
     paper_constants,
     paper_descent,
@@ -20,7 +21,7 @@ from .escape import (
     round_ball,
     scaled_ball,
 )
-from .function import Callback, Function, NotFiniteError
+from .function import Callback, Function
 from .quasi_newton import QuasiNewton
 from .report import report
 from .run import Run, Status, Stop

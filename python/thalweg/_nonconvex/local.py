@@ -10,8 +10,10 @@ import numpy as np
 from .._base.types import Array
 from . import spectrum
 from .balance import balanced_units
-from .function import Function, NotFiniteError
+from .errors import NotFiniteError
+from .function import Function
 from .hessian import Hessian, is_small
+from .probing import generic_line, measure_lengths, overall_reach
 from .reach import outward
 from .tolerance import Tolerance, span
 from .vectors import EPS, dot, norm, on_sphere
@@ -37,7 +39,7 @@ class Local:
         self.dense = is_small(function) if dense is None else dense
         self.projected = function.projection is not None
         if function.jac is None and function.has_gradient:
-            function.measure_lengths(self.x, np.arange(x.size))
+            measure_lengths(function, self.x, np.arange(x.size))
         self.raw = function.gradient(self.x)[0].copy()
         self.free = function.free(self.x, self.raw)
         self._error = max(function.gradient_error, 1e-12 * self.projected)
@@ -49,7 +51,7 @@ class Local:
     @functools.cached_property
     def reach(self) -> float:
         """One length for all variables, for the methods that have one step size."""
-        return self.function.reach(self.x)
+        return overall_reach(self.function, self.x)
 
     @functools.cached_property
     def reaches(self) -> Array:
@@ -60,13 +62,13 @@ class Local:
         if function.jac is None:
             return function.scales.lengths(x)
         if self.dense:
-            function.measure_lengths(x, self.free)
+            measure_lengths(function, x, self.free)
             return function.scales.lengths(x)
         if self.rescaled is None and len(self.free) == x.size:
             reaches = np.full(x.size, self.reach)
         else:
             units = self.lift(np.ones(len(self.free)))
-            reaches = np.where(units > 0, units * function.reach(x, units), np.inf)
+            reaches = np.where(units > 0, units * overall_reach(function, x, units), np.inf)
         return reaches if function.box is None else np.minimum(reaches, function.box.width)
 
     @functools.cached_property
@@ -110,7 +112,10 @@ class Local:
     def _secant(self) -> float:
         """The mean curvature over some distance, which is not zero where the Hessian is."""
         step = self.reach / 8
-        return norm(self.function.gradient(self.function.probe(self.x)(step))[0] - self.raw) / step
+        return (
+            norm(self.function.gradient(generic_line(self.function, self.x)(step))[0] - self.raw)
+            / step
+        )
 
     @functools.cached_property
     def _nudge(self) -> float:

@@ -9,7 +9,7 @@ from .._base.types import Array
 from .._linalg.lbfgs import Memory
 from .balance import balanced_units
 from .confirm import LargeTest, Minimum, small_minimum
-from .function import NotFiniteError
+from .errors import NotFiniteError
 from .hessian import Hessian, is_small
 from .run import Run
 from .tolerance import span
@@ -243,7 +243,7 @@ class QuasiNewton:
                 return LargeTest(function, weights, budget).minimum(x, gradient)
             while True:
                 hessian = self._base.among(free, self._floor)
-                minimum = hessian and small_minimum(function, x, gradient, hessian)
+                minimum = small_minimum(function, x, gradient, hessian) if hessian else None
                 if minimum or self._measured_here:
                     return minimum
                 self._measure(central=function.jac is None)

@@ -8,7 +8,8 @@ from scipy.optimize import OptimizeResult
 from scipy.sparse.linalg import LinearOperator, minres
 
 from .._base.types import Array
-from .function import Function, NotFiniteError
+from .errors import NotFiniteError
+from .function import Function
 from .hessian import is_small
 from .local import Local
 from .vectors import norm
@@ -21,7 +22,7 @@ _SOLVE_TOL = 1e-9
 class Result(OptimizeResult):  # type: ignore[misc]
     def offer_hess_inv(self, function: Function, x: Array) -> None:
         # An ordinary attribute would become a key.
-        vars(self)["_source"] = function, x
+        object.__setattr__(self, "_source", (function, x))
 
     def __missing__(self, key: str) -> Any:
         if key != "hess_inv" or "_source" not in vars(self):

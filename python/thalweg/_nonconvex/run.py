@@ -131,7 +131,7 @@ class Run:
         return False
 
     def needs_last_step(self, step: Array) -> bool:
-        """Whether Newton's step is still worth a gradient, as for a variable that passes for zero."""
+        """Whether Newton's step is worth one more gradient, as for a variable that is near zero."""
         return self.nit < self.maxiter and span(step, np.abs(self.x)) > _LAST_STEP * self.tol
 
     def confirm(self, minimum: Minimum, gradient_norm: float) -> None:

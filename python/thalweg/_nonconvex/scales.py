@@ -18,7 +18,7 @@ class Scales:
         self.unit = 1.0
         # No variable is taken to be smaller than this.
         self.least = 0.0
-        # The value over its change across each length, which multiplies the rounding of differences.
+        # The value over its change across each length. It multiplies the rounding of differences.
         self.cancellation = np.ones(start.size)
         # Each length, or zero if unknown, and the variable's size when that was found.
         self._lengths, self._sizes = np.abs(start), np.abs(start)

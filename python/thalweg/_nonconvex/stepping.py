@@ -10,7 +10,7 @@ from ..optim import AdamW, Lion, Optimizer, RAdam
 from ..optim._optimizer import LearningRate
 from ..optim._rules import NAMED
 from ..schedules import Cosine
-from .function import NotFiniteError
+from .errors import NotFiniteError
 from .local import Local
 from .run import Run, Status, Stop
 from .vectors import norm, on_sphere

@@ -37,7 +37,8 @@ class Tolerance:
     def travel(self, x: Array) -> Array:
         scales = self.function.scales
         if self.first_value is None:
-            return np.minimum(10 * np.abs(x), 10.0)
+            assumed: Array = 10 * np.minimum(np.abs(x), 1.0)
+            return assumed
         scales.visit(x)
         return scales.extent
 

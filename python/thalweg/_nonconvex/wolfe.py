@@ -4,7 +4,8 @@ import math
 from typing import NamedTuple
 
 from .._base.types import Array
-from .function import Function, NotFiniteError
+from .errors import NotFiniteError
+from .function import Function
 from .vectors import dot
 
 # Wolfe's conditions, with the usual constants (Nocedal and Wright 2006).

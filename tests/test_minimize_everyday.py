@@ -196,3 +196,33 @@ def test_differences_far_from_the_origin(shift):
     result = tw.minimize(lambda x: optimize.rosen(x - shift) + shift, np.array([-1.2, 1]) + shift)
     assert result.success
     assert_allclose(result.x - shift, 1, atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [12, 120])
+@pytest.mark.parametrize(("method", "exact"), [("auto", True), ("auto", False), ("newton", True), ("gd", True)])
+@pytest.mark.parametrize("warm", [False, True])
+def test_variables_whose_answer_is_zero(size, method, exact, warm):
+    rows = np.random.default_rng(0).normal(size=(2 * size, size))
+    best = np.r_[1, 2, 3, np.zeros(size - 3)]
+    target = rows @ best
+    result = tw.minimize(
+        lambda x: np.sum((rows @ x - target) ** 2),
+        warm * np.linalg.lstsq(rows, target)[0],
+        jac=(lambda x: 2 * (rows @ x - target) @ rows) if exact else None,
+        method=method,
+    )
+    assert result.success
+    assert result.nit < (30 if warm else 200)
+    assert_allclose(result.x, best, atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [3, 150])
+@pytest.mark.parametrize("cubics", [1, 3])
+def test_an_inflection_is_no_minimum(size, cubics):
+    def both(x):
+        a, b = x[:cubics], x[cubics:]
+        return np.sum(a**3 + a**4) + b @ b, np.r_[3 * a**2 + 4 * a**3, 2 * b]
+
+    result = tw.minimize(both, np.full(size, 0.01), jac=True, random_state=0)
+    assert result.success
+    assert_allclose(result.x[:cubics], -0.75, rtol=1e-4)

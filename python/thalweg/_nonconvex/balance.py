@@ -46,6 +46,8 @@ def balanced_units(function: Function, x: Array, gradient: Array, free: Array) -
         # Steps from sizes that were guessed, or that are near zero, would set a goal far off.
         sized = felt & (x[free] != 0)
         goal = np.quantile(effects[sized], 0.9) if sized.any() else np.median(effects[felt])
+        # The largest variable's step must stay clear of its rounding.
+        goal = max(goal, effects[sized].max(initial=-np.inf) - most)
         for done in range(1, _ROUNDS + 1):
             felt, errors = np.isfinite(effects), np.clip(goal - effects, -most, most)
             # Where the effect grows faster than the step's square, a full correction overshoots.

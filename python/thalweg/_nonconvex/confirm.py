@@ -22,6 +22,8 @@ _PROBE_STEPS = 5
 _LEAST_EIGENVALUE = 10
 # About the chance that a random vector hides a direction of negative curvature.
 _MISS = 1e-3
+# A difference this many times as long must give each entry of that vector to within this much.
+_LONGER, _LINEARITY = 100, 0.3
 # The relative error allowed in Newton's step.
 _STEP_ERROR = 0.5
 
@@ -79,6 +81,10 @@ class LargeTest:
         solved = self._solve(product, start, lambda residual, _: residual <= _MISS)
         if solved is None:
             return None
+        # At a flat point, a longer difference in the other sense finds another curvature.
+        again = product(solved[0], -norm(solved[0]) / _LONGER)
+        if np.abs(again - start).max() > _LINEARITY:
+            return None
         least, greatest = solved[1]
         if least <= _LEAST_EIGENVALUE * math.sqrt(function.gradient_error) * greatest:
             return None
@@ -94,7 +100,7 @@ class LargeTest:
         return Minimum(*eigenvalue_bounds(least, greatest, weights[weights > 0]), weights * step)
 
     def _product(self, x: Array, gradient: Array) -> Callable[[Array, float], Array]:
-        """The scaled Hessian times a vector of the given norm, by forward differences."""
+        """The scaled Hessian times a vector, by a difference whose step suits the given norm."""
         function, weights = self._function, self._weights
         exact = function.exact_product(x)
         lengths = np.maximum(function.scales.lengths(x), function.scales.extent)

@@ -19,6 +19,9 @@ from .tolerance import Tolerance, span
 from .vectors import EPS, dot, norm, on_sphere
 
 _SETTLING_STEPS = 3
+# Differences lose too many digits for a size that is too small by this factor. The estimate from
+# such differences is rough itself, so it may take a few rounds.
+_UNDERSIZED, _REFINEMENTS = 1e3, 4
 # Shares of the lengths. The sharper a valley bends, the shorter a step must be to stay in it.
 _VALLEY_SHARES = (1e-3, 1e-4, 1e-5)
 # The most soft eigenvectors that are followed. A slope in their span shows along most of them.
@@ -47,6 +50,36 @@ class Local:
         self.resolution = math.sqrt(self._error) / 10
         self.gradient = self.feasible_part(self.x, self.raw)
         self.gradient_norm = norm(self.gradient)
+
+    @classmethod
+    def refined(cls, function: Function, x: Array, dense: bool | None = None) -> "Local":
+        """A model that is measured again if it finds a variable's size to have been far too small.
+
+        A variable at zero has no size of its own, but its coupling to the others gives it one.
+        """
+        scales = function.scales
+        for _ in range(_REFINEMENTS):
+            local, assumed = cls(function, x, dense), scales.known_size(x)
+            if local.projected or not len(local.free):
+                break
+            curvature = 1.0 if local.dense else local.stiffness or 1.0
+            scales.coupled = local.lift(local._terms() / curvature)
+            if np.all(scales.coupled <= _UNDERSIZED * assumed):
+                break
+        return local
+
+    def _terms(self) -> Array:
+        """The size of the terms that make up each scaled slope, however they cancel."""
+        x = self.scaled(self.x)
+        if self.dense:
+            terms: Array = np.abs(self.hessian.scaled(self.hessian.units)) @ np.abs(x)
+            return terms
+        rng, size = np.random.default_rng(4), norm(x)
+        if not size:
+            return np.zeros(len(x))
+        shakes = (rng.standard_normal(len(x)) * x / size for _ in range(3))
+        terms = size * np.max([np.abs(self.product(shake)) for shake in shakes], axis=0)
+        return terms
 
     @functools.cached_property
     def reach(self) -> float:
@@ -259,14 +292,9 @@ class Local:
 
     def _slope_rounding(self, direction: Array) -> float:
         """Taken entry by entry, so that it does not depend on the units of the variables."""
-        x = self.scaled(self.x)
-        rng, size = np.random.default_rng(4), norm(x)
-        terms = np.zeros(len(x))
-        if size:
-            shakes = (rng.standard_normal(len(x)) * x / size for _ in range(3))
-            terms = size * np.max([np.abs(self.product(shake)) for shake in shakes], axis=0)
+        terms = self._terms()
         if self.projected:
-            terms += np.abs(x) / self._nudge
+            terms += np.abs(self.x) / self._nudge
         if self.function.jac is None:
             terms += abs(self.function.value(self.x)) / self.scaled(self.reaches)
         return 30 * self.function.gradient_error * dot(np.abs(direction), terms)

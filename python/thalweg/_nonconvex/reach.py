@@ -12,6 +12,8 @@ _RUNG = 8.0
 _BEND = 0.05
 # Rounding alone rarely makes a change grow over this many rungs in a row.
 _RISING_RUNGS = 3
+# A point near zero can be smaller than the rounding, so a power is sought this far past its size.
+_BEYOND = _RUNG**5
 # The share of a guessed length at which it is checked.
 _FAR = 1 / 128
 
@@ -56,7 +58,7 @@ def _climb(
             # The bend grows with the distance, which places the answer between the rungs.
             bend = norm(above - _RUNG**power * below) / length if length else 1.0
             return max(distance, min(distance * _RUNG * 3 * _BEND / bend, enough)), power, onset
-        elif length > 0 and distance >= enough and norm(below) > 0:
+        elif length > 0 and distance >= _BEYOND * enough and norm(below) > 0:
             return enough, 0, onset
         else:
             straight = 0

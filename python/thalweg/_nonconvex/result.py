@@ -46,7 +46,7 @@ class Result(OptimizeResult):  # type: ignore[misc]
 
 
 def _inverse_hessian(function: Function, x: Array) -> Any:
-    local = Local(function, x, dense=x.size <= _MOST_DENSE)
+    local = Local.refined(function, x, dense=x.size <= _MOST_DENSE)
     if not local.dense:
         return _inverse_operator(local)
     inverse = np.zeros((x.size, x.size))

@@ -119,7 +119,7 @@ class Run:
     @property
     def local(self) -> Local:
         if self._local is None or not np.array_equal(self._local.x, self.x):
-            self._local = Local(self.function, self.x)
+            self._local = Local.refined(self.function, self.x)
         return self._local
 
     def has_converged(self) -> bool:

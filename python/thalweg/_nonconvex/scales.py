@@ -14,6 +14,8 @@ class Scales:
         self.start, self._box = start, box
         # The furthest that each variable has been from its start.
         self.extent = np.zeros(start.size)
+        # The size at which each variable would affect its own slope as much as the others do.
+        self.coupled = np.zeros(start.size)
         # For a variable that gives no hint of its size.
         self.unit = 1.0
         # No variable is taken to be smaller than this.
@@ -27,8 +29,9 @@ class Scales:
         np.maximum(self.extent, np.abs(x - self.start), out=self.extent)
 
     def known_size(self, x: Array) -> Array:
-        """The largest size that each variable has shown."""
+        """The largest size that each variable has shown, or that the others imply for it."""
         size: Array = np.maximum(np.maximum(np.abs(x), np.abs(self.start)), self.extent)
+        np.maximum(size, self.coupled, out=size)
         size[size == 0] = self.unit
         return np.maximum(size, self.least, out=size)
 

@@ -11,6 +11,8 @@ from .vectors import EPS, norm
 
 # A variable that ends near zero takes this share of the distance that it travelled for its size.
 _TRAVEL_SHARE = 1e-3
+# Or this share of the size that the other variables imply for it.
+_COUPLED_SHARE = 0.1
 # Among many variables some are near zero by chance, and must not set the accuracy for the rest.
 _CROWD, _CROWD_TRAVEL_SHARE = 100, 0.1
 # At a flat minimum the Hessian changes within Newton's step, which is over this share of the reach.
@@ -58,6 +60,7 @@ class Tolerance:
         if self.first_value is not None:
             shown = np.minimum(reach, self.function.scales.known_size(x))
             least = self._share * np.maximum(self.travel(x), shown)
+            least = np.maximum(least, _COUPLED_SHARE * self.function.scales.coupled)
         sizes: Array = np.minimum(reach, np.maximum(np.abs(x), least))
         return sizes
 

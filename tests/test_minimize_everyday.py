@@ -199,7 +199,9 @@ def test_differences_far_from_the_origin(shift):
 
 
 @pytest.mark.parametrize("size", [12, 120])
-@pytest.mark.parametrize(("method", "exact"), [("auto", True), ("auto", False), ("newton", True), ("gd", True)])
+@pytest.mark.parametrize(
+    ("method", "exact"), [("auto", True), ("auto", False), ("newton", True), ("gd", True)]
+)
 @pytest.mark.parametrize("warm", [False, True])
 def test_variables_whose_answer_is_zero(size, method, exact, warm):
     rows = np.random.default_rng(0).normal(size=(2 * size, size))

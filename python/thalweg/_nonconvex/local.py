@@ -19,6 +19,8 @@ from .tolerance import Tolerance, span
 from .vectors import EPS, dot, norm, on_sphere
 
 _SETTLING_STEPS = 3
+# A variable is at zero if Newton's step heads there, or it is under this share of its coupled size.
+_ZERO_SHARE = 1e-9
 # Differences lose too many digits for a size that is too small by this factor. The estimate from
 # such differences is rough itself, so it may take a few rounds.
 _UNDERSIZED, _REFINEMENTS = 1e3, 4
@@ -63,7 +65,10 @@ class Local:
             if local.projected or not len(local.free):
                 break
             curvature = 1.0 if local.dense else local.stiffness or 1.0
-            scales.coupled = local.lift(local._terms() / curvature)
+            coupled = local.lift(local._terms() / curvature)
+            now, then = np.abs(x), np.abs(x + local.to_stationary)
+            at_zero = (then <= now / 2) | (np.minimum(now, then) <= _ZERO_SHARE * coupled)
+            scales.coupled = coupled * at_zero
             if np.all(scales.coupled <= _UNDERSIZED * assumed):
                 break
         return local
@@ -71,14 +76,13 @@ class Local:
     def _terms(self) -> Array:
         """The size of the terms that make up each scaled slope, however they cancel."""
         x = self.scaled(self.x)
+        terms: Array = np.zeros(len(x))
         if self.dense:
-            terms: Array = np.abs(self.hessian.scaled(self.hessian.units)) @ np.abs(x)
-            return terms
-        rng, size = np.random.default_rng(4), norm(x)
-        if not size:
-            return np.zeros(len(x))
-        shakes = (rng.standard_normal(len(x)) * x / size for _ in range(3))
-        terms = size * np.max([np.abs(self.product(shake)) for shake in shakes], axis=0)
+            terms = np.abs(self.hessian.scaled(self.hessian.units)) @ np.abs(x)
+        elif size := norm(x):
+            rng = np.random.default_rng(4)
+            shakes = (rng.standard_normal(len(x)) * x / size for _ in range(3))
+            terms = size * np.max([np.abs(self.product(shake)) for shake in shakes], axis=0)
         return terms
 
     @functools.cached_property

@@ -14,7 +14,7 @@ class Scales:
         self.start, self._box = start, box
         # The furthest that each variable has been from its start.
         self.extent = np.zeros(start.size)
-        # The size at which each variable would affect its own slope as much as the others do.
+        # For a variable at zero, the size at which it affects its slope as much as the rest do.
         self.coupled = np.zeros(start.size)
         # For a variable that gives no hint of its size.
         self.unit = 1.0

@@ -94,11 +94,11 @@ class Tolerance:
         # if the decrease that is left is nothing beside that already made.
         located = _FLAT_ACCURACY * np.minimum(np.abs(x), self.travel(x))
         goals = np.maximum(goals, np.where(distances > _FLAT_STEP * reach, located, 0))
-        near, slack = span(distances, goals + rounding), self.function.slack(value)
         negligible = self.negligible(value)
-        flat = max(near, _root_ratio(decrease, negligible))
+        flat = max(span(distances, goals + rounding), _root_ratio(decrease, negligible))
         # A variable that stays at zero has no size, but the values may show that nothing is left.
-        hidden = max(span(distances, tol * reach), _root_ratio(decrease, slack))
+        unseen = negligible if self.function.jac is None else self.function.slack(value)
+        hidden = max(span(distances, tol * reach), _root_ratio(decrease, unseen))
         # Across a narrow valley, a very short step can still gain much.
         zero = abs(value) <= _ZERO_MINIMUM * decrease + negligible
         gain = 0.0 if zero else _root_ratio(decrease, tol * abs(value))

@@ -228,3 +228,9 @@ def test_an_inflection_is_no_minimum(size, cubics):
     result = tw.minimize(both, np.full(size, 0.01), jac=True, random_state=0)
     assert result.success
     assert_allclose(result.x[:cubics], -0.75, rtol=1e-4)
+
+
+def test_slopes_finish_a_descent_that_rounding_hides_in_the_values():
+    problem = PROBLEMS["Gaussian"]
+    outcomes = [attempt(problem, tw.minimize, 1, True, seed) for seed in range(60)]
+    assert all(outcome.success and outcome.solved for outcome in outcomes)

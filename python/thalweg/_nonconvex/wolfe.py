@@ -31,7 +31,8 @@ def search(
     function: Function, start: Iterate, direction: Array, rate: float, rough: bool
 ) -> Step | None:
     """A step along `direction`, bent by the bounds, or None if none gains."""
-    slack, best = function.slack(start.value), None
+    # A value whose terms cancel has far more rounding than its own size shows.
+    slack, best = function.rounding ** (2 / 3) * abs(start.value), None
     most_growth, most_cut = _MOST_GROWTH, _MOST_CUT
     shortened, failure = False, None
     for trial in range(_TRIALS):

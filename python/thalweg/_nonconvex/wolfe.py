@@ -31,8 +31,10 @@ def search(
     function: Function, start: Iterate, direction: Array, rate: float, rough: bool
 ) -> Step | None:
     """A step along `direction`, bent by the bounds, or None if none gains."""
-    # A value whose terms cancel has far more rounding than its own size shows.
-    slack, best = function.rounding ** (2 / 3) * abs(start.value), None
+    slack, best = function.slack(start.value), None
+    if function.jac is not None:
+        # A value whose terms cancel has more rounding than its size shows, so exact slopes decide.
+        slack = function.rounding ** (2 / 3) * abs(start.value)
     most_growth, most_cut = _MOST_GROWTH, _MOST_CUT
     shortened, failure = False, None
     for trial in range(_TRIALS):
@@ -73,8 +75,6 @@ def search(
         # The minimum of the parabola through the slopes, or through the values.
         bend = slope - predicted if slope < math.inf else 2 * (value - start.value - predicted)
         cut = -predicted / bend if 0 < bend < math.inf and predicted < 0 else 0.0
-        if abs(predicted) < slack and slope == math.inf and value < math.inf:
-            break
         rate *= min(max(cut, most_cut), _LEAST_CUT)
         most_cut, shortened = most_cut / 2 if cut < most_cut else _MOST_CUT, True
     if best is None and failure is not None:

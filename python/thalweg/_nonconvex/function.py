@@ -1,5 +1,6 @@
 """The user's callables behind one checked interface on flat float64 vectors."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -65,15 +66,16 @@ class Function:
         self.hess, self.hessp, self.projection = hess, hessp, project
         self.box = None if bounds is None else Box(bounds, self.size)
         self.constrained = project is not None or bounds is not None
-        self.scales = Scales(
-            self.start if self.box is None else self.box.clip(self.start), self.box
-        )
         self.unit = norm(self.start) or 1.0
         # The relative rounding error of what the callables return.
         self.rounding = EPS
         self.nfev = self.njev = self.nhev = 0
         self._viewed: Array | None = None
         self._view = array
+
+    @functools.cached_property
+    def scales(self) -> Scales:
+        return Scales(self.project(self.start), self.box)
 
     def shown(self, x: Array) -> Array:
         """What the user's callables see: x in its own shape, and read-only in place of a copy."""

@@ -72,6 +72,7 @@ class QuasiNewton:
         self._small = is_small(function)
         self._memory = Memory(_SMALL_MEMORY if self._small else _LARGE_MEMORY, threads_for(size))
         self._base = Preconditioner()
+        # Whether the gradient still comes from forward differences of the values.
         self._rough = function.jac is None and not run.nit
         self._here = run.iterate or self._evaluated(run.x)
         # Steps since the curvature was measured, and those after which it is due.
@@ -79,6 +80,7 @@ class QuasiNewton:
         self._period = _PERIOD + _PERIOD_PER_VARIABLE * size if self._small else _LARGE_PERIOD
         # The relative step at which the next test is due.
         self._goal = run.tol * (1.0 if self._small else _LARGE_MARGIN)
+        # Whether the curvature was measured on the approach to the goal, and at the present point.
         self._measured_near = self._measured_here = False
 
     def _evaluated(self, x: Array) -> Iterate:
@@ -88,6 +90,7 @@ class QuasiNewton:
         return Iterate(x, value, gradient_at())
 
     def descend(self) -> None:
+        """Step until a test passes, or until a stall that better derivatives do not end."""
         run, function = self._run, self._function
         if self._small and (_is_uneven(self._here.x) or _is_uneven(self._here.gradient)):
             self._measure(central=function.jac is None)

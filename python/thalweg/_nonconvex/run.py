@@ -78,7 +78,8 @@ class Run:
         """Count and report the step that has just moved x."""
         self.nit += 1
         if self.nit & (self.nit - 1) == 0:
-            self.function.scales.visit(self.x)
+            if self.tol:
+                self.function.scales.visit(self.x)
             if self.path is not None:
                 require_memory(3 * self.nit * self.x.nbytes, "return_path")
         if self.path is not None:

@@ -8,9 +8,11 @@ import numpy as np
 
 from .._base import checks
 from .._base.types import Array
-from .function import Callback, Function, NotFiniteError
+from .errors import NotFiniteError
+from .function import Callback, Function
 from .local import Local
-from .stationary import spectrum_ends
+from .probing import overall_reach
+from .stationary import extreme_modes, steepest_bend
 from .vectors import dot, generator, norm, on_sphere
 
 
@@ -44,7 +46,7 @@ def check_gradient(
     with np.errstate(all="ignore"):
         point = function.start
         gradient = function.gradient(point)[0].copy()
-        steps = function.reach_of_values(point) * 0.5 ** np.arange(2, 40)
+        steps = overall_reach(function, point, by_values=True) * 0.5 ** np.arange(2, 40)
         tests = [_taylor(function, gradient, on_sphere(rng, point.size), steps) for _ in range(5)]
     return min(tests, key=lambda test: test.order)
 
@@ -109,7 +111,7 @@ def check_convexity(
     with np.errstate(all="ignore"):
         function.value(centre)
         widest = 4 * max(norm(centre), 1) if radius is None else checks.positive("radius", radius)
-        reach = function.reach_of_values(centre)
+        reach = overall_reach(function, centre, by_values=True)
         widest = max(widest, 4 * reach) if radius is None else widest
         narrowest = min(widest, reach) / 30
 
@@ -160,18 +162,19 @@ def _chord(function: Function, a: Array, b: Array) -> ConvexityCheck | None:
 def _negative_curvature(function: Function, x: Array) -> ConvexityCheck | None:
     try:
         local = Local(function, x)
-        least = spectrum_ends(local)[0]
+        values, vectors = extreme_modes(local)[0]
+        vector, value = steepest_bend(local, vectors[0], float(values[0]))
     except NotFiniteError:
         return None
     # Differences across a kink can mislead, so the values must bear the eigenvalue out.
-    for step in local.reach * 0.25 ** np.arange(6 * (least.value < 0)):
-        if chord := _chord(function, x - step * least.vector, x + step * least.vector):
+    for step in local.reach * 0.25 ** np.arange(6 * (value < 0)):
+        if chord := _chord(function, x - step * vector, x + step * vector):
             return ConvexityCheck(
                 "eigenvalue",
-                f"Not convex: the Hessian has the eigenvalue {least.value:.3g}.",
+                f"Not convex: the Hessian has the eigenvalue {value:.3g}.",
                 chord.x,
                 chord.chord,
-                least.value,
-                least.vector.reshape(function.shape),
+                value,
+                vector.reshape(function.shape),
             )
     return None

@@ -1,5 +1,6 @@
 """The user's callables behind one checked interface on flat float64 vectors."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -7,28 +8,22 @@ from typing import Any
 import numpy as np
 
 from .._base.types import Array
-from .reach import linear_reach, outward
+from . import differences
+from .box import Box
+from .errors import NotFiniteError
+from .probing import measure_lengths
+from .scales import Scales
 from .vectors import EPS, norm, real_array
 
 Callback = Callable[..., Any]
 
 # A gradient by differences takes two calls for each parameter.
 _MOST_DIFFERENCES = 2000
+# SciPy's names for differences. All mean the same here, as the order follows the accuracy needed.
+_DIFFERENCE_SCHEMES = ("2-point", "3-point", "cs")
+# Even the coarsest values are differenced over well under their length.
+_MOST_ROUNDING = 1e-3
 _FLOAT64 = np.dtype(np.float64)
-
-
-class NotFiniteError(ValueError):
-    """One of the user's functions returned NaN or infinity."""
-
-    def __init__(self, name: str, value: float) -> None:
-        super().__init__(name, value)
-
-    def __str__(self) -> str:
-        name, value = self.args
-        return (
-            f"{name} returned {'NaN' if math.isnan(value) else 'infinity'}: the point is outside "
-            "its domain, the function is unbounded below, or a given step size is too large"
-        )
 
 
 class Function:
@@ -42,7 +37,10 @@ class Function:
         hess: Callback | None = None,
         hessp: Callback | None = None,
         project: Callback | None = None,
+        bounds: Any = None,
     ) -> None:
+        if isinstance(jac, str) and jac in _DIFFERENCE_SCHEMES:
+            jac = None
         for name, given in {"fun": fun, "hess": hess, "hessp": hessp, "project": project}.items():
             if given is not None and not callable(given):
                 raise TypeError(f"{name} must be callable, got {given!r}")
@@ -52,9 +50,11 @@ class Function:
             raise TypeError(f"fun or jac must be callable, got None and {jac!r}")
         if hess is not None and hessp is not None:
             raise ValueError("give hess or hessp, not both")
+        if project is not None and bounds is not None:
+            raise ValueError("give bounds or project, not both")
         if project is not None and (hess or hessp):
             raise ValueError(
-                "hess and hessp have no effect with project or bounds: the curvature along the "
+                "hess and hessp have no effect with project: the curvature along the "
                 "constraint comes from differences of jac"
             )
         array = real_array(start_name, start)
@@ -64,13 +64,18 @@ class Function:
         self.jac: Any = jac or None
         self.returns_pair = jac is True
         self.hess, self.hessp, self.projection = hess, hessp, project
+        self.box = None if bounds is None else Box(bounds, self.size)
+        self.constrained = project is not None or bounds is not None
         self.unit = norm(self.start) or 1.0
         # The relative rounding error of what the callables return.
         self.rounding = EPS
         self.nfev = self.njev = self.nhev = 0
-        self._difference_step = 0.0
         self._viewed: Array | None = None
         self._view = array
+
+    @functools.cached_property
+    def scales(self) -> Scales:
+        return Scales(self.project(self.start), self.box)
 
     def shown(self, x: Array) -> Array:
         """What the user's callables see: x in its own shape, and read-only in place of a copy."""
@@ -110,6 +115,24 @@ class Function:
         """The value, finite or not."""
         self.nfev += 1
         result = self._pair(x)[0] if self.returns_pair else self.fun(self.shown(x), *self.args)
+        return float(result) if isinstance(result, float) else self._number(result)
+
+    def evaluate(self, x: Array, rough: bool) -> tuple[float, Callable[[], Array]]:
+        """`trial`, and a function to call next if the gradient is wanted too, as a new array.
+
+        Differences that may be `rough` are forward ones, at half of the cost.
+        """
+        if self.jac is True:
+            self.nfev += 1
+            result, gradient = self._pair(x)
+            self.njev += 1
+            return self._number(result), lambda: self.measured("jac", gradient)[0].copy()
+        value = self.trial(x)
+        if self.jac is None and rough:
+            return value, lambda: self._forward_differences(x, value)
+        return value, lambda: self.gradient(x)[0].copy()
+
+    def _number(self, result: Any) -> float:
         if isinstance(result, float):
             return float(result)
         array = self._real("fun", result)
@@ -139,7 +162,10 @@ class Function:
         """The gradient and its norm. Copy it to keep it past the next call."""
         self.njev += 1
         if self.jac is None:
-            return self.measured("fun", self._differences(x))
+            steps = self._difference_steps(x, 1 / 3)
+            slopes = differences.central_gradient(self.trial, x, steps, self.box)
+            return self.measured("fun", slopes.reshape(self.shape))
+        self.nfev += self.jac is True
         result = self._pair(x)[1] if self.jac is True else self.jac(self.shown(x), *self.args)
         return self.measured("jac", result)
 
@@ -151,74 +177,66 @@ class Function:
     def gradient_error(self) -> float:
         return self.rounding if self.jac is not None else math.pow(self.rounding, 2 / 3)
 
-    def is_random(self, x: Array) -> bool:
-        """Whether two calls of jac at one point differ by more than rounding."""
-        if self.jac is None:
-            return False
-        first = self.gradient(x)[0].copy()
-        second, length = self.gradient(x)
-        return norm(first - second) > math.sqrt(self.rounding) * length
+    def is_random(self, x: Array, gradient: Array) -> bool:
+        """Whether another call of jac at x differs from `gradient` by more than rounding."""
+        again, length = self.gradient(x)
+        return norm(gradient - again) > math.sqrt(self.rounding) * length
+
+    def exact_product(self, x: Array) -> Callable[[Array], Array] | None:
+        """The product with the Hessian at x, if the user gave `hess` or `hessp`."""
+        if self.hess is not None:
+            matrix = self._hessian(self.hess, x)
+            return lambda vector: self.measured("hess", (matrix @ vector).reshape(self.shape))[0]
+        if (hessp := self.hessp) is None:
+            return None
+
+        def product(vector: Array) -> Array:
+            self.nhev += 1
+            result = hessp(self.shown(x), vector.reshape(self.shape).copy(), *self.args)
+            return self.measured("hessp", result)[0].copy()
+
+        return product
+
+    def _hessian(self, hess: Callback, x: Array) -> Any:
+        self.nhev += 1
+        matrix, size = hess(self.shown(x), *self.args), self.size
+        if not hasattr(matrix, "dot") or isinstance(matrix, np.ndarray):
+            matrix = np.asarray(matrix)
+            if matrix.shape == self.shape * 2 or matrix.size == size == 1:
+                matrix = matrix.reshape(size, size)
+        if matrix.shape != (size, size):
+            raise ValueError(f"hess returned shape {matrix.shape}, but must be {(size, size)}")
+        return matrix
+
+    def free(self, x: Array, gradient: Array) -> Array:
+        """The indices of the variables that no bound holds."""
+        if self.box is None:
+            return np.arange(self.size)
+        return np.flatnonzero(~self.box.holds(x, gradient))
 
     def project(self, x: Array) -> Array:
         """The nearest feasible point: a new array, or x itself if there is no constraint."""
         if self.projection is None:
-            return x
+            return x if self.box is None else self.box.clip(x)
         # A copy, since normalising in place is the natural way to write a projection.
         return self.measured("project", self.projection(x.reshape(self.shape).copy()))[0].copy()
 
-    def probe(self, x: Array) -> Callable[[float], Array]:
-        """Feasible points at about a given distance from x, all in one direction."""
-        direction, project = outward(x), self.project
-        if self.projection is not None:
-            # Where a bound blocks one way, this goes the other.
-            step = 1e-6 * (norm(x) or self.unit)
-            allowed = 2 * (project(x + step * direction) - x) + project(x - step * direction) - x
-            direction = allowed / (norm(allowed) or 1.0)
-        return lambda distance: project(x + distance * direction)
-
-    def reach(self, x: Array) -> float:
-        """About how far from x the function stays close to a quadratic."""
-        if self.jac is None:
-            return self.reach_of_values(x)
-        here, length = self.gradient(x)
-        here, probe = here.copy(), self.probe(x)
-
-        def change(distance: float) -> Array | None:
-            try:
-                difference = self.gradient(probe(distance))[0] - here
-            except NotFiniteError:
-                return None
-            return difference if norm(difference) > 100 * self.slack(length) else np.zeros_like(x)
-
-        return linear_reach(change, norm(x), self.unit)
-
-    def reach_of_values(self, x: Array) -> float:
-        probe, here = self.probe(x), self.value(x)
-
-        def change(distance: float) -> Array | None:
-            near, far = self.trial(probe(distance / 2)), self.trial(probe(distance))
-            bend = far - 2 * near + here
-            if not math.isfinite(bend):
-                return None
-            return np.array([bend / distance * (abs(bend) > 100 * self.slack(far))])
-
-        reach = linear_reach(change, norm(x), self.unit)
-        self._difference_step = reach * math.cbrt(self.rounding)
-        return reach
-
-    def _differences(self, x: Array) -> Array:
+    def _difference_steps(self, x: Array, power: float) -> Array:
         if not self.has_gradient:
             raise ValueError(
                 f"finite differences are too slow for {self.size:,} parameters: pass an exact jac"
             )
-        if not self._difference_step:
-            self.reach_of_values(x)
-        moved, slopes = x.copy(), np.empty(self.size)
-        for i, centre in enumerate(x.tolist()):
-            step = max(self._difference_step, 100 * EPS * abs(centre))
-            moved[i] = centre + step
-            above = self.value(moved)
-            moved[i] = centre - step
-            slopes[i] = (above - self.value(moved)) / ((centre + step) - (centre - step))
-            moved[i] = centre
-        return slopes.reshape(self.shape)
+        if len(outdated := self.scales.outdated(x)):
+            measure_lengths(self, x, outdated)
+        return self.steps(x, self.scales.lengths(x), power)
+
+    def steps(self, x: Array, lengths: Array, power: float) -> Array:
+        """Steps for a difference formula whose best step is this power of the rounding."""
+        rounding = np.minimum(self.rounding * self.scales.cancellation, _MOST_ROUNDING)
+        return differences.axis_steps(x, lengths, rounding**power, self.box)
+
+    def _forward_differences(self, x: Array, value: float) -> Array:
+        self.njev += 1
+        steps = self._difference_steps(x, 1 / 2)
+        slopes = differences.forward_gradient(self.trial, x, value, steps, self.box)
+        return slopes if np.isfinite(slopes).all() else self.gradient(x)[0].copy()

@@ -29,10 +29,9 @@ class Extreme(NamedTuple):
     residual: float = 0.0
 
 
-def all_modes(product: Product, size: int) -> Modes:
-    matrix = np.array([product(axis) for axis in np.eye(size)])
+def symmetric_modes(matrix: Array) -> Modes:
     values, vectors = np.linalg.eigh(matrix / 2 + matrix.T / 2)
-    return Modes(values, vectors.T)
+    return Modes(values, np.ascontiguousarray(vectors.T))
 
 
 def krylov_modes(product: Product, start: Array, most: int = _KRYLOV_SIZE) -> Modes:

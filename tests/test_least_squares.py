@@ -115,3 +115,14 @@ def test_the_closed_form_does_not_use_the_core(monkeypatch):
     for name in ("Dataset", "sums", "predict"):
         monkeypatch.delattr(tw._core, name)
     assert_allclose(closed_form([[0], [1]], [1, 3], 0.0)[0], [2])
+
+
+@pytest.mark.parametrize(("unit", "shift"), [(1, 0), (1, 2.0**40), (1e-3, 0), (1e-15, 0)])
+def test_the_small_closed_form_keeps_its_digits(unit, shift):
+    rng = np.random.default_rng(0)
+    X, y = unit * rng.normal(size=(50, 3)), rng.integers(99, size=50) / 8
+    centred = X - X.mean(axis=0)
+    expected = np.linalg.solve(centred.T @ centred + np.eye(3), centred.T @ (y - y.mean()))
+    coef, intercept = tw.ridge_closed_form(X, y + shift)
+    assert_allclose(coef, expected, rtol=1e-10)
+    assert intercept == pytest.approx(shift + y.mean() - X.mean(axis=0) @ expected, rel=1e-12)

@@ -121,3 +121,15 @@ def test_a_float16_that_is_not_finite_is_located(target, value, name):
     for call in (lambda: model.fit(X, y), lambda: model.predict(X)):
         with pytest.raises(ValueError, match=f"{name}, at row 61, column 18"):
             call()
+
+
+@pytest.mark.parametrize("rows", [2000, 100_000])
+@pytest.mark.parametrize("model", [tw.Ridge(), tw.Lasso(0.01), tw.LogisticRegression()])
+def test_the_last_bit_of_a_float16_counts(model, rows):
+    X, y = sample(rows, 3)
+    X[:, 0] = 2022 + np.arange(rows) % 3
+    y += 2.5 * (X[:, 0] - 2023)
+    X, y = X.astype(np.float16), y > 1 if isinstance(model, tw.LogisticRegression) else y
+    expected = clone(model).fit(X.astype(np.float64), y)
+    assert expected.coef_.flat[0] > 1
+    assert_allclose(model.fit(X, y).coef_, expected.coef_, rtol=1e-2)

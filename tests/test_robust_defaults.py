@@ -59,3 +59,21 @@ def test_a_stream_that_begins_with_constant_targets(loss, factor):
     y[:100] = 0
     model = feed(tw.SGDRegressor(loss, random_state=0), X, factor * y, 100)
     assert model.score(X, factor * y) > tw.Ridge().fit(X, y).score(X, y) - 0.05
+
+
+@pytest.mark.parametrize("loss", ["huber", "absolute_error"])
+@pytest.mark.parametrize(("fill", "rows"), [(-9999, 1), (1e6, 1), (-9999, 20), (1e36, 1)])
+def test_fill_values_do_not_weaken_the_penalty(loss, fill, rows):
+    X, y = sample(2000, 2000, density=0.005)
+    clean = tw.SGDRegressor(loss, random_state=0).fit(X[rows:], y[rows:])
+    y[:rows] = fill
+    model = clone(clean).fit(X, y)
+    assert model.alpha_ == pytest.approx(clean.alpha_, rel=0.05)
+    assert np.median(np.abs(model.coef_ - clean.coef_)) < 0.2 * np.median(np.abs(clean.coef_))
+
+
+def test_a_far_cluster_that_a_column_explains_is_reached():
+    X, y = sample(2000)
+    X[:, 0] = np.arange(2000) % 5 == 0
+    model = tw.SGDRegressor("huber", solver="auto").fit(X, y + 1e4 * X[:, 0])
+    assert model.coef_[0] == pytest.approx(1e4, rel=1e-3)

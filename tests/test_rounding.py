@@ -45,7 +45,6 @@ def summed_in_float32():
 
 CASES = {
     "shares": lambda: shares("f4"),
-    "float16 shares": lambda: shares("f2"),
     "sparse shares": lambda: (shares("f4")[0], scipy.sparse.csr_array(shares("f4")[1])),
     "forty shares": summed_in_float32,
     "two units": lambda: two_units("f4"),

@@ -29,7 +29,8 @@ ValueType dense_type(const py::array& values) {
       {'i', {kInt8, kInt16, kInt32, kInt64}},
       {'u', {kUint8, kUint16, kUint32, kUint64}},
       {'b', {kFlag}}};
-  const auto size = static_cast<std::size_t>(std::countr_zero(std::size_t(type.itemsize())));
+  const auto size =
+      static_cast<std::size_t>(std::countr_zero(static_cast<std::size_t>(type.itemsize())));
   for (const auto& [kind, types] : kByKindAndSize) {
     if (kind != type.kind() || size >= types.size()) continue;
     if (const std::optional<ValueType> found = types[size]) return *found;

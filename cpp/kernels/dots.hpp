@@ -20,13 +20,16 @@ THALWEG_INLINE void with_source(const RowList<T>& list, const Body& body) {
 template <class Source>
 inline constexpr Index kNarrowVectors = std::is_floating_point_v<Source> ? 4 : 0;
 
-// Calls `body.operator()<Vectors>()` with the vectors in a row, or with zero if there are many.
+template <Index Vectors>
+struct Width {};
+
+// Calls `body(Width<Vectors>{})` with the vectors in a row, or with zero if there are many.
 template <Index Vectors, class Body>
 THALWEG_INLINE void with_width(Index vectors, const Body& body) {
   if constexpr (Vectors > 0) {
     if (vectors != Vectors) return with_width<Vectors - 1>(vectors, body);
   }
-  body.template operator()<Vectors>();
+  body(Width<Vectors>{});
 }
 
 // Calls `body(j, x)`, where x holds the centred vectors at column j of `Rows` listed rows.
@@ -119,11 +122,12 @@ THALWEG_OUT_OF_LINE void scores_of_width(const Tile<T>& view, const T* weights, 
 template <class T>
 void scores_by_dots(const Tile<T>& tile, const T* weights, T* scores) {
   with_source(*tile.list, [&]<class Source>(Source /*tag*/) {
-    with_width<kNarrowVectors<Source>>(vectors_in<T>(tile.columns), [&]<Index Vectors>() {
-      if (tile.list->single_sweep)
-        return scores_of_width<Source, Vectors, 4>(tile, weights, scores);
-      scores_of_width<Source, Vectors, 2>(tile, weights, scores);
-    });
+    with_width<kNarrowVectors<Source>>(
+        vectors_in<T>(tile.columns), [&]<Index Vectors>(Width<Vectors> /*tag*/) {
+          if (tile.list->single_sweep)
+            return scores_of_width<Source, Vectors, 4>(tile, weights, scores);
+          scores_of_width<Source, Vectors, 2>(tile, weights, scores);
+        });
   });
 }
 
@@ -162,9 +166,10 @@ THALWEG_OUT_OF_LINE void gradient_of_width(const Tile<T>& view, const T* slope, 
 template <class T>
 void gradient_by_rows(const Tile<T>& tile, const T* slope, T* sums, bool add) {
   with_source(*tile.list, [&]<class Source>(Source /*tag*/) {
-    with_width<kNarrowVectors<Source>>(vectors_in<T>(tile.columns), [&]<Index Vectors>() {
-      gradient_of_width<Source, Vectors>(tile, slope, sums, add);
-    });
+    with_width<kNarrowVectors<Source>>(vectors_in<T>(tile.columns),
+                                       [&]<Index Vectors>(Width<Vectors> /*tag*/) {
+                                         gradient_of_width<Source, Vectors>(tile, slope, sums, add);
+                                       });
   });
 }
 

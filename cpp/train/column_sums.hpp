@@ -52,8 +52,8 @@ class ColumnSums {
     Index first = 0;
     Index end = 0;
     Buffer<double> totals;
-    Buffer<T> slopes;  // tile by tile
-    typename Parts::Rows rows;
+    Buffer<T> slopes;           // tile by tile
+    typename Parts::Rows rows;  // NOLINT(readability-redundant-typename): Clang 14
   };
 
   [[nodiscard]] Index strip_rows(const Stages& stages) const {

@@ -34,7 +34,7 @@ bool narrow_labels(const Label* labels, Index count, std::uint8_t* codes) {
 inline void note_codes(const std::uint8_t* codes, Index count, std::array<bool, 256>& seen) {
   std::uint8_t largest = 0;
   for (Index i = 0; i < count; ++i) largest = std::max(largest, codes[i]);
-  if (std::find(seen.begin(), seen.end(), false) - seen.begin() > largest) return;
+  if (std::ranges::find(seen, false) - seen.begin() > largest) return;
   for (Index i = 0; i < count; ++i) seen[codes[i]] = true;
 }
 

@@ -106,7 +106,8 @@ class DualDescent {
       if (std::abs(slope) <= -kLineReduction * first) break;
       (slope < 0 ? low : high) = length;
       length -= slope / curvature;
-      if (!(length > low && length <= high)) length = (low + high) / 2;
+      const bool bracketed = length > low && length <= high;
+      if (!bracketed) length = (low + high) / 2;
     }
     const LineKernels& lines = kernel_table().lines;
     lines.add_multiple(dual_.data(), length, direction.data(), std::ssize(dual_));

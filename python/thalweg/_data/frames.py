@@ -7,8 +7,9 @@ import numpy as np
 
 from .._base.types import EPSILON, Array, Matrix
 
-# The largest relative error of one rounding, by the character codes of float16 and float32.
-_EPSILONS = {char: float(np.finfo(char).eps) / 2 for char in "ef"}
+# The largest relative error of one rounding, by the type's character code. float16 counts as exact,
+# like the integers: its rounding is so coarse that discarding it would discard real signal too.
+_EPSILONS = {"f": float(np.finfo(np.float32).eps) / 2}
 
 
 def is_table(value: Any) -> bool:
@@ -86,7 +87,7 @@ def _require_numbers(name: str, label: Any, dtype: Any, values: Array) -> None:
 
 
 def column_rounding(X: Any) -> Array | float:
-    """The relative rounding of each column's type, or one for all. Integers count as float64."""
+    """The relative rounding of each column's type, or one for all. Exact types count as float64."""
     if type(X) is np.ndarray or not is_table(X):
         return _EPSILONS.get(getattr(getattr(X, "dtype", None), "char", "d"), EPSILON)
     if hasattr(X, "iloc"):
@@ -99,8 +100,7 @@ def column_rounding(X: Any) -> Array | float:
         frame = nw.from_native(X, pass_through=True)
         if not isinstance(frame, nw.DataFrame):
             return EPSILON
-        narrow = {"Float16": "e", "Float32": "f"}
-        chars = [narrow.get(str(dtype), "d") for dtype in frame.schema.dtypes()]
+        chars = ["f" if dtype == nw.Float32 else "d" for dtype in frame.schema.dtypes()]
     return np.array([_EPSILONS.get(char, EPSILON) for char in chars])
 
 

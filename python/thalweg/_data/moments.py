@@ -39,6 +39,9 @@ _TIED = 1e-6
 _FAR = 1e3
 # With nothing to compare them with, up to three distinct distances this large are fill values.
 _MOST_FILLS, _LEAST_FILL = 3, 1e8
+# A value is wild if it lies this many times further out than all but a few of the distinct ones: a
+# hundredth of them, or as many as there may be fill values.
+_WILD, _FEW_SHARE = 10, 100
 
 
 def weighted_quantiles(values: Array, levels: Array | float, weights: Array | None) -> Array:
@@ -51,6 +54,23 @@ def robust_deviations(values: Array, weights: Array | None) -> Array:
     """Each column's `median_distance` from its median, scaled like a standard deviation."""
     each = zip(values.T, weighted_quantiles(values, 0.5, weights).tolist(), strict=True)
     return np.array([_NORMAL_MAD * median_distance(column, weights, at) for column, at in each])
+
+
+def tame_deviations(values: Array, weights: Array | None, plain: Array) -> Array:
+    """Each column's standard deviation, which is `plain`, or else that without its wild values.
+
+    A whole cluster of far values is kept, as the model may need large weights to reach it.
+    """
+    deviations = plain.copy()
+    for k, distances in enumerate((values - weighted_quantiles(values, 0.5, weights)).T):
+        distinct = np.unique(np.abs(distances[distances != 0]))
+        few = max(len(distinct) // _FEW_SHARE, _MOST_FILLS)
+        limit = _WILD * distinct[max(len(distinct) - 1 - few, 0)] if len(distinct) else math.inf
+        if not (kept := np.abs(distances) <= limit).all():
+            shares, scaled = None if weights is None else weights[kept], distances[kept] / limit
+            scaled -= np.average(scaled, weights=shares)
+            deviations[k] = limit * math.sqrt(np.average(scaled**2, weights=shares))
+    return deviations
 
 
 def median_distance(

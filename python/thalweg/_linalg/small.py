@@ -28,11 +28,15 @@ def solve_small(
     system = np.zeros((rows + columns * (alpha > 0), side + targets.shape[1]), order="F")
     system[:rows, :first] = 1
     system[:rows, first:side] = X
-    system[:rows, side:] = targets
+    shift = targets[0].astype(np.float64) if first else np.zeros(targets.shape[1])
+    np.subtract(targets, shift, out=system[:rows, side:])
     if alpha > 0:
         np.fill_diagonal(system[rows:, first:side], math.sqrt(alpha))
     design = system[:, :side]
     sizes = np.sqrt(np.vecdot(design.T, design.T))
+    # Householder steps lose a column that is far smaller than its penalty's row below it.
+    if alpha and min(sizes[first:].tolist()) ** 2 < alpha * (1 + _WELL_CONDITIONED**2):
+        return None
     factor, solution, singular = lapack.dgels(
         design, system[:, side:], overwrite_a=1, overwrite_b=1
     )
@@ -43,4 +47,4 @@ def solve_small(
     model = solution[:side].T.copy()
     if not math.isfinite(model.sum()):
         return None
-    return np.ascontiguousarray(model[:, first:]), model[:, 0] if first else np.zeros(len(model))
+    return np.ascontiguousarray(model[:, first:]), model[:, 0] + shift if first else shift

@@ -66,8 +66,8 @@ class Problem(NamedTuple):
     def for_targets(self, deviation: Array, robust_deviation: Array) -> "Problem":
         """Resolve the defaults that follow the targets, so that y's units do not matter.
 
-        Outliers inflate the standard deviation, which only weakens the penalty. They must not
-        inflate the loss's threshold, so that follows the robust deviation.
+        The penalty must let the weights span the targets, so it follows their `deviation`. The
+        loss's threshold must stay among the usual ones, so it follows the robust deviation.
         """
         parameter, kind, penalty = self.parameter, self.loss.parameter, self.penalty
         if parameter is None and kind is not None:

@@ -6,7 +6,13 @@ import numpy as np
 
 from .._base.types import Array
 from .._data.local import LocalRows
-from .._data.moments import Moments, median_distance, robust_deviations, weighted_quantiles
+from .._data.moments import (
+    Moments,
+    median_distance,
+    robust_deviations,
+    tame_deviations,
+    weighted_quantiles,
+)
 from .._data.rows import Rows
 from .._model.problem import Problem
 
@@ -91,7 +97,8 @@ def resolved(problem: Problem, rows: Rows) -> Problem:
     problem = problem.for_weight(rows.weight)
     if not problem.follows_targets:
         return problem
-    deviation = robust = _moment_scaling(rows, problem)[1]
-    if problem.parameter is None:
-        robust = robust_deviations(*rows.target_distribution())
+    deviation, distribution = _moment_scaling(rows, problem)[1], rows.target_distribution()
+    if problem.relative_penalty:
+        deviation = tame_deviations(*distribution, deviation)
+    robust = robust_deviations(*distribution) if problem.parameter is None else deviation
     return problem.for_targets(deviation, np.where(robust > 0, robust, deviation))

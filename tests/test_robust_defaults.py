@@ -64,12 +64,12 @@ def test_a_stream_that_begins_with_constant_targets(loss, factor):
 @pytest.mark.parametrize("loss", ["huber", "absolute_error"])
 @pytest.mark.parametrize(("fill", "rows"), [(-9999, 1), (1e6, 1), (-9999, 20), (1e36, 1)])
 def test_fill_values_do_not_weaken_the_penalty(loss, fill, rows):
-    X, y = sample(2000, 2000, density=0.005)
+    X, y = sample(4000, 1000, density=0.008)
     clean = tw.SGDRegressor(loss, random_state=0).fit(X[rows:], y[rows:])
     y[:rows] = fill
     model = clone(clean).fit(X, y)
     assert model.alpha_ == pytest.approx(clean.alpha_, rel=0.05)
-    assert np.median(np.abs(model.coef_ - clean.coef_)) < 0.2 * np.median(np.abs(clean.coef_))
+    assert np.median(np.abs(model.coef_ - clean.coef_)) < 0.1 * np.median(np.abs(clean.coef_))
 
 
 def test_a_far_cluster_that_a_column_explains_is_reached():

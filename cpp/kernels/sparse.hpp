@@ -36,8 +36,10 @@ struct Csr {
   // As `for_each`, and prefetches the sums, `step` apart, of entries that are stored a little
   // later.
   template <class Body>
-  THALWEG_INLINE void for_each_ahead(RowId row, const double* sums, Index step,
-                                     const Body& body) const {
+  THALWEG_INLINE void for_each_ahead(const Selection& rows, Index position, const double* sums,
+                                     Index step, const Body& body) const {
+    const RowId row = rows.ids[position];
+    if (!rows.consecutive) return for_each(row, body);
     const Index end = starts[row + Index{1}];
     const Index ahead = smaller(kSumsAhead, entries - end);
     for (Index entry = starts[row]; entry < end; ++entry) {
@@ -99,8 +101,9 @@ THALWEG_INLINE void score_outputs(const Rows& csr, RowId id, Index row, const do
 
 // Adds the rows times their slopes. `Stepped` sums are records, which end with a factor.
 template <bool Stepped, class Rows>
-THALWEG_INLINE void scatter_row(const Rows& csr, RowId id, Index row, const Tile<double>& tile,
-                                double* sums) {
+THALWEG_INLINE void scatter_row(const Rows& csr, const Selection& rows, Index row,
+                                const Tile<double>& tile, double* sums) {
+  const RowId id = rows.ids[row];
   if (tile.outputs == 1) {
     const double factor = tile.slope[row];
     if (factor == 0) return;
@@ -109,7 +112,7 @@ THALWEG_INLINE void scatter_row(const Rows& csr, RowId id, Index row, const Tile
         sums[2 * j] += factor * x * sums[2 * j + 1];
       });
     } else {
-      csr.for_each_ahead(id, sums, 1, [=](Index j, double x) { sums[j] += factor * x; });
+      csr.for_each_ahead(rows, row, sums, 1, [=](Index j, double x) { sums[j] += factor * x; });
     }
     return;
   }
@@ -146,7 +149,7 @@ THALWEG_FLATTEN inline void sparse_scatter(const Features& x, const Selection& s
   const Tile<double> tile = view;
   with_csr(x, [=](auto csr) {
     for (Index row = 0; row < rows.count; ++row) {
-      scatter_row<false>(csr, rows.ids[row], row, tile, sums);
+      scatter_row<false>(csr, rows, row, tile, sums);
     }
   });
 }
@@ -194,7 +197,7 @@ THALWEG_FLATTEN inline void record_step(const Features& x, const Selection& sele
         csr.for_each_unrolled(
             next, [=](Index j, double /*x*/, Index /*lane*/) { prefetch(records + 2 * j); });
       }
-      scatter_row<true>(csr, rows.ids[row], row, tile, records);
+      scatter_row<true>(csr, rows, row, tile, records);
     }
   });
 }
@@ -204,11 +207,10 @@ THALWEG_FLATTEN inline void sparse_moments(const Features& x, const Selection& r
   with_csr(x, [=](auto csr) {
     for (Index row = 0; row < rows.count; ++row) {
       csr.prefetch_for(rows, row);
-      csr.for_each_ahead(rows.ids[row], pairs, 2,
-                         [=, weight = weights[row]](Index j, double value) {
-                           pairs[2 * j] += weight * value;
-                           pairs[2 * j + 1] += weight * value * value;
-                         });
+      csr.for_each_ahead(rows, row, pairs, 2, [=, weight = weights[row]](Index j, double value) {
+        pairs[2 * j] += weight * value;
+        pairs[2 * j + 1] += weight * value * value;
+      });
     }
   });
 }

@@ -19,7 +19,9 @@ PRECISIONS = [(np.float64, 1e-12), (np.float32, 2e-5)]
 def core_sums(loss, X, y, model, kind, weights=None, centre=None, single=False, threads=1):
     """The weighted sums of loss, gradient and Hessian blocks. Only this knows private names."""
     from thalweg import _core
-    from thalweg._data.rows import Curvature
+    from thalweg._data.local import LocalRows
+from thalweg._data.rows import Curvature, RowLoss
+from thalweg._linalg.cholesky import Factored
 
     source = (X.data, X.indices, X.indptr, X.shape[1]) if scipy.sparse.issparse(X) else X
     data = _core.Dataset(source, y, threads).select(None, weights)
@@ -172,3 +174,24 @@ def test_the_pairs_are_minus_the_cross_derivatives_between_classes():
                 for point in (model + step, model - step)
             )
             assert_allclose(-line, (above - below) / 2e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_rows_are_summed_by_each_classs_curvature(target, form):
+    X, y, _, model = problem("softmax", 150, 21, 5)
+    weights, ones, centre = np.arange(150) % 4 / 2, np.ones(5), np.full(21, 0.25)
+    loss = RowLoss("softmax", ones, centre, ones, ones, True, False)
+    sums, gram = LocalRows(form(X), y, weights, 2).curvature_sums(loss, model)
+    design = np.column_stack([X - centre, np.ones(150)])
+    p = softmax(design @ model.T, axis=1)
+    lines = weights[:, None] * p * (1 - p)
+    assert_allclose(sums, lines.T @ design, atol=1e-12)
+    assert_allclose(gram, (design.T * lines.mean(axis=1)) @ design, atol=1e-12)
+
+
+@pytest.mark.parametrize(("side", "lines"), [(1, 4), (5, 2), (49, 3), (130, 19), (75, 140)])
+def test_many_lines_are_solved_at_once(target, side, lines):
+    rng = np.random.default_rng(0)
+    root, vectors = rng.normal(size=(2 * side, side)), rng.normal(size=(lines, side))
+    expected = np.linalg.solve(root.T @ root, vectors.T).T
+    assert_allclose(Factored((root.T @ root)[None], 0.0, 2).solve(vectors), expected, atol=1e-10)

@@ -101,7 +101,7 @@ def test_hessians_split_by_blocks_keep_their_bits(target, make, outputs, kind):
 
 
 @pytest.mark.usefixtures("many_cores")
-@pytest.mark.parametrize(("batch", "classes"), [(1, 2), (7, 5), (100, 2)])
+@pytest.mark.parametrize(("batch", "classes"), [(1, 2), (7, 3), (100, 2)])
 def test_threads_that_take_turns_take_the_steps_of_one(batch, classes):
     X, y = sample(40_011, 21, classes)
     weights = np.arange(len(y)) % 4

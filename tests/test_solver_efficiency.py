@@ -97,3 +97,14 @@ def test_a_sampled_hessian_allows_for_the_rare_columns_that_it_missed(seed):
     assert gap(model, X, y) < 1e-6
     # A column that looked flat would call for a huge step, which the line search must cut down.
     assert model.history_["step"].min() > 1e-4
+
+
+def test_many_classes_in_clusters_take_few_steps():
+    rng = np.random.default_rng(0)
+    y = rng.choice(40, 6000, p=np.arange(1, 41) / 820)
+    X = rng.normal(size=(6000, 300)) + 0.3 * rng.normal(size=(40, 300))[y] + 1
+    X = X / np.arange(1, 301) ** 0.5 @ np.linalg.qr(rng.normal(size=(300, 300)))[0]
+    model = tw.SGDClassifier("log_loss", alpha=1e-3, solver="auto").fit(X, y)
+    assert model.converged_
+    # The columns' variances alone would take about 80.
+    assert model.n_iter_ <= 20

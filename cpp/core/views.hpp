@@ -11,6 +11,8 @@ using Index = std::int64_t;
 using RowId = std::uint32_t;
 
 inline constexpr Index kCacheLine = 64;
+// With more outputs, scores and gradients are matrix products, and arithmetic outweighs memory.
+inline constexpr Index kFewOutputs = 3;
 inline constexpr Index kScratchPerRow = 64;  // numbers of `Tile::scratch` for each row of the pitch
 
 // A dense matrix with any strides, or a CSR matrix when `starts` is set.

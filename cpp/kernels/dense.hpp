@@ -36,7 +36,7 @@ THALWEG_FLATTEN void scores_by_product(const Tile<T> tile, const T* model, Index
 
 template <class T>
 void scores(const Tile<T>& tile, const T* model, Index step) {
-  if (tile.x != nullptr && tile.outputs > 3 && tile.rows >= kLanes<T>) {
+  if (tile.x != nullptr && tile.outputs > kFewOutputs && tile.rows >= kLanes<T>) {
     scores_by_product(tile, model, step);
     return;
   }

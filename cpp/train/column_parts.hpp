@@ -21,7 +21,7 @@ class ColumnParts<DenseStages<T>> {
   struct Rows {};
 
   // With few outputs a pass waits for memory, and in two phases it reads X twice.
-  static Index least_count(Index outputs) { return outputs <= 3 ? 4 : 2; }
+  static Index least_count(Index outputs) { return outputs <= kFewOutputs ? 4 : 2; }
 
   ColumnParts(const Dataset& data, const DenseStages<T>& whole, Index wanted) {
     const Index panels = divide_up(data.x.columns, kPanel);

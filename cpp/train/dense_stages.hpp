@@ -104,7 +104,7 @@ class DenseStages : public TileStages<T> {
     const bool readable = with_value_type(
         data.x.type, []<class Value>(Value /*tag*/) { return kHasRowKernels<Value>; });
     return packing != Packing::kIfFaster || data.sparse() || data.x.column_step != 1 || !readable ||
-           task.outputs > 3;
+           task.outputs > kFewOutputs;
   }
 
   // An odd number of cache lines, so that a column does not fall into a few cache sets.
@@ -121,7 +121,7 @@ class DenseStages : public TileStages<T> {
     const Index by_memory = packing == Packing::kAhead ? 64 : 4096 / stored_bytes(data);
     Index rows = std::clamp<Index>(std::min(by_memory, (24 << 10) / bytes), 4, 64);
     if (data.x.column_step != 1) rows = std::max(rows, std::min(kPerLine, (1 << 22) / bytes));
-    if (task.outputs > 3) rows = std::clamp<Index>((1 << 22) / bytes, 4, 4 * kPerLine);
+    if (task.outputs > kFewOutputs) rows = std::clamp<Index>((1 << 22) / bytes, 4, 4 * kPerLine);
     if (packing == Packing::kDeep) rows = bytes < 512 ? 64 : kMostTileRows;
     return static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(rows)));
   }

@@ -11,7 +11,7 @@
 namespace thalweg {
 namespace {
 
-// Batches with more rows or bytes are faster when threads share each one.
+// Batches with more rows, bytes or outputs are faster when threads share each one.
 constexpr Index kMostBatchRows = 128;
 constexpr Index kMostBatchBytes = 32 << 10;
 // The rows of a turn stay in a core's second cache, and repay handing the model over.
@@ -30,10 +30,10 @@ class RelayEpoch {
              const Progress& progress)
       : data_(data), task_(task), descent_(descent), progress_(progress) {}
 
-  [[nodiscard]] static bool suits(const Dataset& data, const Descent& descent) {
+  [[nodiscard]] static bool suits(const Dataset& data, const Task& task, const Descent& descent) {
     const Index bytes = Stages::row_bytes(data);
-    return descent.batch <= kMostBatchRows && descent.batch * bytes <= kMostBatchBytes &&
-           data.rows * bytes >= kLeastBytes;
+    return task.outputs <= kFewOutputs && descent.batch <= kMostBatchRows &&
+           descent.batch * bytes <= kMostBatchBytes && data.rows * bytes >= kLeastBytes;
   }
 
   void run(int threads) {
@@ -160,7 +160,7 @@ class RelayEpoch {
 template <class T>
 bool run_if_suited(const Dataset& data, const Task& task, const Descent& descent, int threads,
                    const Progress& progress) {
-  if (!RelayEpoch<T>::suits(data, descent)) return false;
+  if (!RelayEpoch<T>::suits(data, task, descent)) return false;
   RelayEpoch<T>(data, task, descent, progress).run(threads);
   return true;
 }

@@ -51,7 +51,7 @@ class CurvatureModel:
         self.refines, self._l1_steps = False, 0
 
     @property
-    def is_exact_kind(self) -> bool:
+    def has_hessian(self) -> bool:
         return self.hessian is not None
 
     @property
@@ -76,7 +76,7 @@ class CurvatureModel:
             solve: Solve = (self.shared or self._diagonal_for(objective, typical())).solve
         else:
             solve = hessian.accurate_solve or hessian.factored.solve
-        rescale = not (self.is_exact_kind and objective.loss.exact_curvature)
+        rescale = not (self.has_hessian and objective.loss.exact_curvature)
         move = objective.without_shift(self.memory.descent(slope, solve, rescale))
         penalty.leave_zero_downhill(model, slope, move)
         return move, -0.5 * objective.dot(slope, move)
@@ -92,28 +92,36 @@ class CurvatureModel:
         self, objective: Objective, costs: Costs, steps_left: Callable[[], float]
     ) -> tuple[Curvature, int] | None:
         """The kind and the rows of a Hessian that would end the fit sooner, if there is one."""
-        kind, first = self.exact_kind, self.hessian is None and self.shared is None
-        size, passes, steps = costs.best_sample(kind, _SAMPLE_GROWTH * self.sample_size)
+        several = objective.shape[0] > 1 and objective.penalty.smooth
+        shares = several and self.hessian is None and self.exact_kind != Curvature.SHARED
+        if (size := self._rows_for_exact(costs, steps_left)) and costs.affordable(self.exact_kind):
+            return self.exact_kind, size
+        size = self._rows_for_shared(costs, steps_left) if shares else 0
+        return (Curvature.SHARED, size) if size and costs.affordable(Curvature.SHARED) else None
+
+    def _rows_for_exact(self, costs: Costs, steps_left: Callable[[], float]) -> int:
+        """Zero if it is not worth computing now."""
+        first = self.hessian is None and self.shared is None
+        size, passes, steps = costs.best_sample(self.exact_kind, _SAMPLE_GROWTH * self.sample_size)
+        if first and passes <= _CHEAP_PASSES:
+            return size
         wait = max(_FIRST_WAIT if first else _LATER_WAIT, _SPENT_SHARE * passes)
         due = self._exact_age >= wait and self.age >= _LATER_WAIT
-        worth = (first and passes <= _CHEAP_PASSES) or (due and steps_left() > passes + steps)
-        if worth and costs.affordable(kind):
-            return kind, size
-        several = objective.shape[0] > 1 and objective.penalty.smooth
-        kind = Curvature.SHARED
-        if self.hessian is not None or kind == self.exact_kind or not several:
-            return None
-        if costs.solve_passes(kind) > _SHARED_SAVING:
-            return None
-        size, passes, _ = costs.best_sample(kind, self.shared.size if self.shared else 0)
+        return size if due and steps_left() > passes + steps else 0
+
+    def _rows_for_shared(self, costs: Costs, steps_left: Callable[[], float]) -> int:
+        if costs.solve_passes(Curvature.SHARED) > _SHARED_SAVING:
+            return 0
+        size, passes, _ = costs.best_sample(
+            Curvature.SHARED, self.shared.size if self.shared else 0
+        )
         if self.shared is None:
-            worth = passes <= _CHEAP_PASSES or self.age >= max(_FIRST_WAIT, _SPENT_SHARE * passes)
+            due = passes <= _CHEAP_PASSES or self.age >= max(_FIRST_WAIT, _SPENT_SHARE * passes)
         else:
             before = self._exact_age - self.age
-            worth = self.age >= max(_FIRST_WAIT, _SHARED_SPENT * passes, _SHARED_GROWTH * before)
-        if worth and (self.age < _LATER_WAIT or steps_left() > _SHARED_SPENT * passes):
-            return (kind, size) if costs.affordable(kind) else None
-        return None
+            due = self.age >= max(_FIRST_WAIT, _SHARED_SPENT * passes, _SHARED_GROWTH * before)
+        pays = due and (self.age < _LATER_WAIT or steps_left() > _SHARED_SPENT * passes)
+        return size if pays else 0
 
     def use(self, hessian: Hessian) -> None:
         self.hessian, self.shared, self.age, self._exact_age = hessian, None, 0, 0

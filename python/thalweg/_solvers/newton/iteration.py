@@ -148,7 +148,7 @@ class Newton:
 
     def _step(self, direction: Array, decrease: float, monitor: Monitor) -> bool:
         objective, point, curvature = self.objective, self.point, self.curvature
-        keeps_signs = not curvature.is_exact_kind
+        keeps_signs = not curvature.has_hessian
         found = line_search(objective, point, direction, decrease, keeps_signs, self._fused)
         if found is None:
             return False
@@ -173,7 +173,7 @@ class Newton:
         """Whether the fit may end here. The gap is sought only if it is likely to be small."""
         if self.point.value <= allowed:
             return self._accept(self.point.parts)
-        if self.curvature.is_exact_kind:
+        if self.curvature.has_hessian:
             return decrease <= self._provable_decrease() and self._proves(allowed)
         if self._provable():
             return self._proves(allowed)
@@ -187,7 +187,7 @@ class Newton:
             self.objective.loss,
         )
         count = self.objective.rows.count
-        if not curvature.is_exact_kind or self.always_exact or loss.quadratic:
+        if not curvature.has_hessian or self.always_exact or loss.quadratic:
             return decrease
         # A sample's scores move by the step times the gain, and must stay in the loss's range.
         move = _SAFE_MOVE * min(curvature.sample_size, count) / count
@@ -287,7 +287,7 @@ class Newton:
             self._factor(curvature.exact_kind, self.objective.rows.count)
         elif not self.may_factor:
             return
-        elif self._looseness == math.inf and not curvature.is_exact_kind:
+        elif self._looseness == math.inf and not curvature.has_hessian:
             # With no penalty, only a Hessian can give a gap.
             self._factor(curvature.exact_kind, self.costs.best_sample(curvature.exact_kind, 0).rows)
         elif better := curvature.better_hessian(self.objective, self.costs, self._steps_left):

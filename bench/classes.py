@@ -1,16 +1,20 @@
 """Softmax regression with many classes, as in a linear probe on embeddings, to within 1e-6."""
 
 import math
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
+import thalweg as tw
 from thalweg._data.local import LocalRows
 from thalweg._data.rows import Curvature, RowLoss
 
 from . import datasets, synthetic
 from .harness import Result, count, seconds
-from .race import CORES, race
+from .race import CORES, objective, peers, race, silenced
+
+LEAD = 6
 
 
 def share_of_blas(X: np.ndarray, y: np.ndarray) -> float:
@@ -31,15 +35,55 @@ def share_of_blas(X: np.ndarray, y: np.ndarray) -> float:
     return seconds(products, 0.2) / ours
 
 
-def probe(name: str, X: np.ndarray, y: np.ndarray, C: float) -> Result:
-    shape = f"{count(len(X))} × {X.shape[1]}, {y.max() + 1} classes"
-    result = race(f"{name}, {shape}, C = {C:,g}", X, y, C=C, limit=math.ceil(1000 + C))
-    result.notes["pass beside BLAS"] = f"{share_of_blas(X, y):.0%}"
-    return result
+def peer_time(
+    make: Callable[[int], object], X: np.ndarray, y: np.ndarray, enough: float, limit: float
+) -> tuple[float, bool]:
+    """The time to an objective, and True; or a time past `limit` that was too short, and False."""
+
+    def attempt(steps: int) -> tuple[float, bool]:
+        start = time.perf_counter()
+        model = make(steps).fit(X, y)
+        return time.perf_counter() - start, objective(model, X, y, 1.0) <= enough
+
+    steps = 4
+    while not (found := attempt(steps))[1] and found[0] < limit:
+        steps = math.ceil(steps * min(1.2 * limit / found[0], 8) ** 0.9)
+    while found[1] and (fewer := attempt(steps := int(0.8 * steps)))[1]:
+        found = fewer
+    return found
+
+
+def bounded_race(case: str, X: np.ndarray, y: np.ndarray) -> Result:
+    """A peer could take many minutes, so it is stopped once it is `LEAD` times behind."""
+    model = tw.LogisticRegression()
+    ours = seconds(lambda: model.fit(X, y))
+    enough, times, notes = objective(model, X, y, 1.0) * (1 + 1e-6), {}, {"steps": model.n_iter_}
+    for name, make in peers(X, y, 1.0, 0.0, True, False).items():
+        with silenced():
+            times[name], arrived = peer_time(
+                lambda steps, make=make: make(1e-12).set_params(max_iter=steps),
+                X,
+                y,
+                enough,
+                LEAD * ours,
+            )
+        notes[name] = f"{'arrived' if arrived else 'stopped short'} after {times[name]:.3g} s"
+    return Result(case, ours, times, notes)
 
 
 def run(quick: bool) -> Iterator[Result]:
-    for C in ((1,) if quick else (1, 100, 10_000)) if datasets.available() else ():
-        yield probe("banking77", *datasets.embeddings(), C)
+    if datasets.available():
+        X, y = datasets.embeddings()
+        for C in (1,) if quick else (1, 100, 10_000):
+            result = race(f"banking77, {count(len(X))} × 384, 77 classes, C = {C:,}", X, y, C=C)
+            result.notes["pass beside BLAS"] = f"{share_of_blas(X, y):.0%}"
+            yield result
     for classes in () if quick else (100, 1000):
-        yield probe("synthetic", *synthetic.embeddings(100_000, 768, classes), 1)
+        yield synthetic_probe(classes)
+
+
+def synthetic_probe(classes: int) -> Result:
+    X, y = synthetic.embeddings(100_000, 768, classes)
+    result = bounded_race(f"synthetic, 100k × 768, {classes} classes, C = 1", X, y)
+    result.notes["pass beside BLAS"] = f"{share_of_blas(X, y):.0%}"
+    return result

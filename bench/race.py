@@ -54,25 +54,16 @@ def silenced() -> Iterator[None]:
 
 
 def peers(
-    X: object,
-    y: np.ndarray,
-    C: float,
-    l1_ratio: float,
-    intercept: bool,
-    slow: bool,
-    limit: int = 1000,
+    X: object, y: np.ndarray, C: float, l1_ratio: float, intercept: bool, slow: bool
 ) -> dict[str, Maker]:
-    """Each peer as a function of its tolerance. `slow` adds those that seldom win.
-
-    `limit` bounds the iterations of first-order peers.
-    """
+    """Each peer as a function of its tolerance. `slow` adds those that seldom win."""
     (rows, columns), classes = X.shape, int(y.max()) + 1
     dense, binary = isinstance(X, np.ndarray), classes == 2
     shared = {"C": C, "l1_ratio": l1_ratio, "fit_intercept": intercept}
 
-    def scikit(solver: str, steps: int, module: object = linear_model, **more: object) -> Maker:
+    def scikit(solver: str, limit: int, module: object = linear_model, **more: object) -> Maker:
         return lambda tol: module.LogisticRegression(
-            solver=solver, tol=tol, max_iter=steps, **shared, **more
+            solver=solver, tol=tol, max_iter=limit, **shared, **more
         )
 
     found: dict[str, Maker] = {}
@@ -93,7 +84,7 @@ def peers(
             gradient_tol=tol,
         )
     # Where a second-order peer is there to finish, the others need not crawl on for minutes.
-    limit = 150 if found else limit
+    limit = 150 if found else 1000
     if not l1_ratio:
         found["scikit-learn lbfgs"] = scikit("lbfgs", limit)
         found["scikit-learn newton-cg"] = scikit("newton-cg", 12 if second_order and dense else 30)
@@ -185,7 +176,6 @@ def race(
     l1_ratio: float = 0.0,
     intercept: bool = True,
     slow: bool = False,
-    limit: int = 1000,
     **settings: object,
 ) -> Result:
     """thalweg runs at its default tolerance, or for a looser accuracy with that as its `tol`."""
@@ -199,7 +189,7 @@ def race(
         return objective(fitted, plain, y, C, l1_ratio) / least - 1
 
     times: dict[str, float] = {}
-    for name, make in peers(plain, y, C, l1_ratio, intercept, slow, limit).items():
+    for name, make in peers(plain, y, C, l1_ratio, intercept, slow).items():
         with silenced():
             beat = min(times.values(), default=math.inf)
             times[name] = time_to(make, X, y, lambda fitted: gap(fitted) / accuracy, beat)

@@ -8,6 +8,11 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
 
+from thalweg import _core
+from thalweg._data.local import LocalRows
+from thalweg._data.rows import Curvature, RowLoss
+from thalweg._linalg.cholesky import Factored
+
 from . import reference
 from .support import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
 
@@ -17,12 +22,7 @@ PRECISIONS = [(np.float64, 1e-12), (np.float32, 2e-5)]
 
 
 def core_sums(loss, X, y, model, kind, weights=None, centre=None, single=False, threads=1):
-    """The weighted sums of loss, gradient and Hessian blocks. Only this knows private names."""
-    from thalweg import _core
-    from thalweg._data.local import LocalRows
-from thalweg._data.rows import Curvature, RowLoss
-from thalweg._linalg.cholesky import Factored
-
+    """The weighted sums of loss, gradient and Hessian blocks."""
     source = (X.data, X.indices, X.indptr, X.shape[1]) if scipy.sparse.issparse(X) else X
     data = _core.Dataset(source, y, threads).select(None, weights)
     ones = np.ones(len(model))
@@ -177,7 +177,7 @@ def test_the_pairs_are_minus_the_cross_derivatives_between_classes():
 
 
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
-def test_rows_are_summed_by_each_classs_curvature(target, form):
+def test_rows_are_summed_by_the_curvature_of_each_class(target, form):
     X, y, _, model = problem("softmax", 150, 21, 5)
     weights, ones, centre = np.arange(150) % 4 / 2, np.ones(5), np.full(21, 0.25)
     loss = RowLoss("softmax", ones, centre, ones, ones, True, False)

@@ -11,9 +11,10 @@ from .._base.types import Array
 from . import differences
 from .box import Box
 from .errors import NotFiniteError
+from .precision import Precision
 from .probing import measure_lengths
 from .scales import Scales
-from .vectors import EPS, norm, real_array
+from .vectors import norm, real_array
 
 Callback = Callable[..., Any]
 
@@ -67,8 +68,7 @@ class Function:
         self.box = None if bounds is None else Box(bounds, self.size)
         self.constrained = project is not None or bounds is not None
         self.unit = norm(self.start) or 1.0
-        # The relative rounding error of what the callables return.
-        self.rounding = EPS
+        self._precision = Precision()
         self.nfev = self.njev = self.nhev = 0
         self._viewed: Array | None = None
         self._view = array
@@ -76,6 +76,11 @@ class Function:
     @functools.cached_property
     def scales(self) -> Scales:
         return Scales(self.project(self.start), self.box)
+
+    @property
+    def rounding(self) -> float:
+        """The relative rounding error of what the callables return."""
+        return self._precision.rounding
 
     def shown(self, x: Array) -> Array:
         """What the user's callables see: x in its own shape, and read-only in place of a copy."""
@@ -102,7 +107,7 @@ class Function:
         if array.dtype.kind not in "fiu":
             raise TypeError(f"{name} must return real numbers, got {result!r:.80}")
         if array.dtype.kind == "f":
-            self.rounding = max(self.rounding, float(np.finfo(array.dtype).eps))
+            self._precision.note_type(array.dtype)
         return array.astype(np.float64)
 
     def _pair(self, x: Array) -> Any:
@@ -115,7 +120,7 @@ class Function:
         """The value, finite or not."""
         self.nfev += 1
         result = self._pair(x)[0] if self.returns_pair else self.fun(self.shown(x), *self.args)
-        return float(result) if isinstance(result, float) else self._number(result)
+        return self._number(result)
 
     def evaluate(self, x: Array, rough: bool) -> tuple[float, Callable[[], Array]]:
         """`trial`, and a function to call next if the gradient is wanted too, as a new array.
@@ -133,12 +138,14 @@ class Function:
         return value, lambda: self.gradient(x)[0].copy()
 
     def _number(self, result: Any) -> float:
-        if isinstance(result, float):
-            return float(result)
-        array = self._real("fun", result)
-        if array.size != 1:
-            raise ValueError(f"fun must return one number, got shape {array.shape}")
-        return float(array.item())
+        if not isinstance(result, float):
+            array = self._real("fun", result)
+            if array.size != 1:
+                raise ValueError(f"fun must return one number, got shape {array.shape}")
+            result = array.item()
+        if "fun" not in self._precision.double:
+            self._precision.note_digits("fun", np.array([result]))
+        return float(result)
 
     def value(self, x: Array) -> float:
         value = self.trial(x)
@@ -156,6 +163,8 @@ class Function:
         length = norm(vector)
         if not length < math.inf:
             raise NotFiniteError(name, length)
+        if name == "jac" and name not in self._precision.double:
+            self._precision.note_digits(name, vector)
         return vector, length
 
     def gradient(self, x: Array) -> tuple[Array, float]:

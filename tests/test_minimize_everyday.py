@@ -253,3 +253,9 @@ def test_float32_arithmetic_behind_a_cast_to_float64(size, exact):
     result = tw.minimize(both if exact else lambda w: both(w)[0], x0, jac=exact, random_state=0)
     assert result.success
     assert result.fun == pytest.approx(least, rel=1e-6)
+
+
+@pytest.mark.parametrize("slope", [1e-3, 1.0])
+def test_an_endless_diagonal_valley_is_no_success(slope):
+    result = tw.minimize(lambda x: (x[0] - x[1]) ** 2 + slope * x[1], [0, 0], random_state=0)
+    assert not result.success

@@ -20,6 +20,8 @@ STATIONARY_TOL = 1e-4
 _STRIDE, _STRIDE_SHARE = 10, 1e-3
 # A valley is level if the value changes by less than this share over its length.
 _LEVEL = 1e-6
+# The share of a run's mean slope that shows it to be unfinished. At a minimum none is left.
+_ONWARD = 0.1
 # The most soft eigenvectors that are searched one by one for a lower point.
 _MOST_SOFT = 8
 
@@ -93,6 +95,8 @@ class Verdict:
         distance = norm(local.to_stationary)
         if stationary and low == 0 and local.gradient_norm:
             self.soft_step = self._soft_step()
+        if stationary and low == 0 and self.soft_step is None:
+            self.soft_step = self._onward_step()
         if self.soft_step is not None:
             stationary, distance = False, norm(self.soft_step)
         escape = self._escape() if low < 0 else None
@@ -122,6 +126,19 @@ class Verdict:
         negligible = tolerance.negligible(value) + _LEVEL * abs(value)
         lengths = np.maximum(lengths, np.minimum(np.abs(local.x), tolerance.travel(local.x)))
         return local.valley_step(self._flat, lengths, negligible)
+
+    def _onward_step(self) -> Array | None:
+        """A step along the line from the start, if the value falls there as it did on the way.
+
+        Far down an endless valley, the rounding of x hides the slope from all short steps.
+        """
+        function, x, first = self.local.function, self.local.x, self._tolerance.first_value
+        if first is None or self._tolerance.pooled:
+            return None
+        travel, value = x - function.scales.start, function.value(x)
+        gain = value - function.trial(function.project(x + _STRIDE_SHARE * travel))
+        least = max(_ONWARD * _STRIDE_SHARE * (first - value), function.slack(value))
+        return travel / _STRIDE_SHARE if gain > least else None
 
     def _escape(self) -> Array | None:
         """A direction of negative curvature, unless the bounds leave no way down."""

@@ -259,3 +259,21 @@ def test_float32_arithmetic_behind_a_cast_to_float64(size, exact):
 def test_an_endless_diagonal_valley_is_no_success(slope):
     result = tw.minimize(lambda x: (x[0] - x[1]) ** 2 + slope * x[1], [0, 0], random_state=0)
     assert not result.success
+
+
+def test_a_crease_between_the_axes_is_no_false_success():
+    # The penalty is exact, so the least value is that under the constraint.
+    result = tw.minimize(lambda x: x**2 @ [1, 2, 3] + 100 * abs(x.sum() - 1), [1 / 3] * 3)
+    assert not result.success or result.fun == pytest.approx(6 / 11)
+    rng = np.random.default_rng(3)
+    A = rng.normal(size=(60, 10))
+    b = A @ rng.normal(size=10) + rng.normal(size=60)
+    least = -optimize.linprog(-b, A_eq=A.T, b_eq=np.zeros(10), bounds=(-1, 1)).fun
+    result = tw.minimize(lambda w: np.abs(A @ w - b).sum(), np.zeros(10), random_state=0)
+    assert not result.success or result.fun == pytest.approx(least)
+
+
+def test_a_kink_in_one_variable_can_be_a_minimum():
+    result = tw.minimize(lambda x: abs(x - 3), 0, random_state=0)
+    assert result.success
+    assert result.x == pytest.approx(3)

@@ -10,6 +10,7 @@ import numpy as np
 from .._base.types import Array
 from . import spectrum
 from .balance import balanced_units
+from .differences import shifted
 from .errors import NotFiniteError
 from .function import Function
 from .hessian import Hessian, is_small
@@ -30,6 +31,9 @@ _VALLEY_SHARES = (1e-3, 1e-4, 1e-5)
 _VALLEYS = 3
 # A difference spans at least this share of its variable, which is some hundreds of roundings.
 _LEAST_SPACING = 1e-13
+# A kink is sought over this many of the Hessian's steps, to span any that those met, and this many
+# times that again. Its bend must be so many times the rounding.
+_KINK_RUNG, _KINK_CLEAR = 4.0, 100
 
 
 class Local:
@@ -350,6 +354,25 @@ class Local:
         except NotFiniteError:
             pass
         return None
+
+    def kinked_axes(self) -> int:
+        """Along how many free variables the values bend as at a kink, not as a parabola."""
+        function, x, box = self.function, self.x, self.function.box
+        steps, here = _KINK_RUNG * function.steps(x, self.reaches, 1 / 4), function.value(x)
+
+        def bend(i: int, step: float) -> float:
+            if box is not None and abs(step) > min(x[i] - box.low[i], box.high[i] - x[i]):
+                return math.nan
+            return sum(function.trial(shifted(x, i, s, box)) - here for s in (step, -step))
+
+        def is_kinked(i: int) -> bool:
+            near = bend(i, steps[i])
+            if not near > _KINK_CLEAR * function.slack(here):
+                return False
+            # The bend grows as the step to the power 0 for noise, 1 at a kink and 2 if smooth.
+            return bool(_KINK_RUNG**0.5 < bend(i, _KINK_RUNG * steps[i]) / near < _KINK_RUNG**1.5)
+
+        return sum(map(is_kinked, self.free))
 
     def doubts(self, modes: spectrum.Modes) -> Array:
         """How much eigenvalues owe to differencing, and to x not being quite stationary."""

@@ -99,6 +99,9 @@ class Verdict:
             self.soft_step = self._onward_step()
         if self.soft_step is not None:
             stationary, distance = False, norm(self.soft_step)
+        # Differences along the axes cannot see down a crease that runs between them.
+        if stationary and low == 0 and local.function.jac is None and not local.projected:
+            stationary = local.kinked_axes() < 2
         escape = self._escape() if low < 0 else None
         if low < 0 and escape is None:
             low = 0

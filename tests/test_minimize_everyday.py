@@ -277,3 +277,12 @@ def test_a_kink_in_one_variable_can_be_a_minimum():
     result = tw.minimize(lambda x: abs(x - 3), 0, random_state=0)
     assert result.success
     assert result.x == pytest.approx(3)
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_hess_inv_of_a_polynomial_in_raw_years(exact):
+    V, y = np.vander(np.arange(1990.0, 2021), 3), np.random.default_rng(0).normal(size=31)
+    jac = (lambda w: V.T @ (V @ w - y)) if exact else None
+    result = tw.minimize(lambda w: np.sum((V @ w - y) ** 2) / 2, np.zeros(3), jac=jac)
+    root = np.linalg.inv(np.linalg.qr(V)[1])
+    assert_allclose(result.hess_inv, root @ root.T, rtol=1e-2)

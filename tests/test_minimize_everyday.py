@@ -286,3 +286,23 @@ def test_hess_inv_of_a_polynomial_in_raw_years(exact):
     result = tw.minimize(lambda w: np.sum((V @ w - y) ** 2) / 2, np.zeros(3), jac=jac)
     root = np.linalg.inv(np.linalg.qr(V)[1])
     assert_allclose(result.hess_inv, root @ root.T, rtol=1e-2)
+
+
+def test_an_infinite_slope_on_a_bound():
+    with np.errstate(divide="ignore"):
+        root = tw.minimize(
+            lambda x: np.sqrt(x[0]) + (x[1] - 1) ** 2,
+            [1, 0],
+            jac=lambda x: np.array([0.5 / np.sqrt(x[0]), 2 * x[1] - 2]),
+            bounds=[(0, 4), (None, None)],
+        )
+        entropy = tw.minimize(
+            lambda x: (special.xlogy(x, x).sum(), np.log(x) + 1),
+            [0, 0.5],
+            jac=True,
+            bounds=[(0, 1)] * 2,
+        )
+    assert root.success
+    assert_allclose(root.x, [0, 1], atol=1e-6)
+    assert entropy.success
+    assert_allclose(entropy.x, np.exp(-1), rtol=1e-5)

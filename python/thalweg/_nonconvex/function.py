@@ -131,7 +131,7 @@ class Function:
             self.nfev += 1
             result, gradient = self._pair(x)
             self.njev += 1
-            return self._number(result), lambda: self.measured("jac", gradient)[0].copy()
+            return self._number(result), lambda: self._checked_gradient(x, gradient)[0].copy()
         value = self.trial(x)
         if self.jac is None and rough:
             return value, lambda: self._forward_differences(x, value)
@@ -169,14 +169,28 @@ class Function:
 
     def gradient(self, x: Array) -> tuple[Array, float]:
         """The gradient and its norm. Copy it to keep it past the next call."""
-        self.njev += 1
         if self.jac is None:
+            self.njev += 1
             steps = self._difference_steps(x, 1 / 3)
             slopes = differences.central_gradient(self.trial, x, steps, self.box)
             return self.measured("fun", slopes.reshape(self.shape))
+        return self._checked_gradient(x, self._call_jac(x))
+
+    def _call_jac(self, x: Array) -> Any:
+        self.njev += 1
         self.nfev += self.jac is True
-        result = self._pair(x)[1] if self.jac is True else self.jac(self.shown(x), *self.args)
-        return self.measured("jac", result)
+        return self._pair(x)[1] if self.jac is True else self.jac(self.shown(x), *self.args)
+
+    def _checked_gradient(self, x: Array, result: Any) -> tuple[Array, float]:
+        """An infinite slope on a bound, as of √x or x log x, gives way to the one just inside."""
+        try:
+            return self.measured("jac", result)
+        except NotFiniteError:
+            steep = np.isinf(self.vector("jac", result))
+            if self.box is None or not steep.any() or not self.box.touches(x)[steep].all():
+                raise
+            step = self.box.inward(x, steep * self.rounding * self.scales.known_size(x))
+            return self.measured("jac", self._call_jac(self.box.clip(x + step)))
 
     @property
     def has_gradient(self) -> bool:

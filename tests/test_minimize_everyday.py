@@ -306,3 +306,9 @@ def test_an_infinite_slope_on_a_bound():
     assert_allclose(root.x, [0, 1], atol=1e-6)
     assert entropy.success
     assert_allclose(entropy.x, np.exp(-1), rtol=1e-5)
+
+
+def test_bounds_from_an_iterator_and_a_hessian_by_name():
+    bounds = zip([0, 0], [0.5, 1], strict=True)
+    result = tw.minimize(optimize.rosen, [0, 0], bounds=bounds, hess="2-point")
+    assert_allclose(result.x, [0.5, 0.25], rtol=1e-5)

@@ -14,9 +14,10 @@ class Box:
             if isinstance(bounds, Bounds):
                 ends = [np.asarray(bounds.lb, float), np.asarray(bounds.ub, float)]
             else:
+                pairs = list(bounds)
                 ends = [
-                    np.array([-np.inf if low is None else low for low, _ in bounds], float),
-                    np.array([np.inf if high is None else high for _, high in bounds], float),
+                    np.array([-np.inf if low is None else low for low, _ in pairs], float),
+                    np.array([np.inf if high is None else high for _, high in pairs], float),
                 ]
             self.low, self.high = (np.broadcast_to(end.ravel(), size).copy() for end in ends)
         except (TypeError, ValueError) as error:

@@ -42,6 +42,8 @@ class Function:
     ) -> None:
         if isinstance(jac, str) and jac in _DIFFERENCE_SCHEMES:
             jac = None
+        if isinstance(hess, str) and hess in _DIFFERENCE_SCHEMES:
+            hess = None
         for name, given in {"fun": fun, "hess": hess, "hessp": hessp, "project": project}.items():
             if given is not None and not callable(given):
                 raise TypeError(f"{name} must be callable, got {given!r}")

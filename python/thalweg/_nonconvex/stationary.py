@@ -100,7 +100,8 @@ class Verdict:
         if self.soft_step is not None:
             stationary, distance = False, norm(self.soft_step)
         # Differences along the axes cannot see down a crease that runs between them.
-        if stationary and low == 0 and local.function.jac is None and not local.projected:
+        doubted = np.any((self._signs == 0) & (values > self._flat))
+        if stationary and doubted and local.function.jac is None and not local.projected:
             stationary = local.kinked_axes() < 2
         escape = self._escape() if low < 0 else None
         if low < 0 and escape is None:

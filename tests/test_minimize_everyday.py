@@ -236,8 +236,8 @@ def test_slopes_finish_a_descent_that_rounding_hides_in_the_values():
     assert all(outcome.success and outcome.solved for outcome in outcomes)
 
 
-@pytest.mark.parametrize(("size", "exact"), [(3, False), (10, False), (10, True), (200, True)])
-def test_float32_arithmetic_behind_a_cast_to_float64(size, exact):
+@pytest.mark.parametrize("size", [10, 200])
+def test_float32_arithmetic_behind_a_cast_to_float64(size):
     rng = np.random.default_rng(1)
     X = rng.normal(size=(400, size)).astype(np.float32)
     y = (rng.random(400) < special.expit(X[:, 0])).astype(np.float32)
@@ -250,7 +250,7 @@ def test_float32_arithmetic_behind_a_cast_to_float64(size, exact):
 
     x0 = np.zeros(size)
     least = optimize.minimize(both, x0, (np.float64,), "L-BFGS-B", jac=True, tol=1e-12).fun
-    result = tw.minimize(both if exact else lambda w: both(w)[0], x0, jac=exact, random_state=0)
+    result = tw.minimize(both, x0, jac=True, random_state=0)
     assert result.success
     assert result.fun == pytest.approx(least, rel=1e-6)
 

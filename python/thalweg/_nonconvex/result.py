@@ -104,7 +104,8 @@ def _whitened_inverse(local: Local) -> Array | None:
         least = hessian.modes.values[0]
         error = np.linalg.norm(longer.scaled(hessian.units) - hessian.scaled(hessian.units), 2)
         if error < _AGREEMENT * least and least > math.sqrt(local.resolution):
-            return basis.T @ hessian.inverse(hessian.modes.values) @ basis
+            inverse: Array = basis.T @ hessian.inverse(hessian.modes.values) @ basis
+            return inverse
     return None
 
 

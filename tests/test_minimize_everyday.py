@@ -234,3 +234,81 @@ def test_slopes_finish_a_descent_that_rounding_hides_in_the_values():
     problem = PROBLEMS["Gaussian"]
     outcomes = [attempt(problem, tw.minimize, 1, True, seed) for seed in range(60)]
     assert all(outcome.success and outcome.solved for outcome in outcomes)
+
+
+@pytest.mark.parametrize("size", [10, 200])
+def test_float32_arithmetic_behind_a_cast_to_float64(size):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(400, size)).astype(np.float32)
+    y = (rng.random(400) < special.expit(X[:, 0])).astype(np.float32)
+
+    def both(w, dtype=np.float32):
+        w = w.astype(dtype)
+        z = X @ w
+        value = (np.logaddexp(0, z) - y * z).mean() + w @ w / 200
+        return float(value), (X.T @ (special.expit(z) - y) / 400 + w / 100).astype(np.float64)
+
+    x0 = np.zeros(size)
+    least = optimize.minimize(both, x0, (np.float64,), "L-BFGS-B", jac=True, tol=1e-12).fun
+    result = tw.minimize(both, x0, jac=True, random_state=0)
+    assert result.success
+    assert result.fun == pytest.approx(least, rel=1e-6)
+
+
+@pytest.mark.parametrize("slope", [1e-3, 1.0])
+def test_an_endless_diagonal_valley_is_no_success(slope):
+    result = tw.minimize(lambda x: (x[0] - x[1]) ** 2 + slope * x[1], [0, 0], random_state=0)
+    assert not result.success
+
+
+def test_a_crease_between_the_axes_is_no_false_success():
+    # The penalty is exact, so the least value is that under the constraint.
+    result = tw.minimize(lambda x: x**2 @ [1, 2, 3] + 100 * abs(x.sum() - 1), [1 / 3] * 3)
+    assert not result.success or result.fun == pytest.approx(6 / 11)
+    rng = np.random.default_rng(3)
+    A = rng.normal(size=(60, 10))
+    b = A @ rng.normal(size=10) + rng.normal(size=60)
+    least = -optimize.linprog(-b, A_eq=A.T, b_eq=np.zeros(10), bounds=(-1, 1)).fun
+    result = tw.minimize(lambda w: np.abs(A @ w - b).sum(), np.zeros(10), random_state=0)
+    assert not result.success or result.fun == pytest.approx(least)
+
+
+def test_a_kink_in_one_variable_can_be_a_minimum():
+    result = tw.minimize(lambda x: abs(x - 3), 0, random_state=0)
+    assert result.success
+    assert result.x == pytest.approx(3)
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_hess_inv_of_a_polynomial_in_raw_years(exact):
+    V, y = np.vander(np.arange(1990.0, 2021), 3), np.random.default_rng(0).normal(size=31)
+    jac = (lambda w: V.T @ (V @ w - y)) if exact else None
+    result = tw.minimize(lambda w: np.sum((V @ w - y) ** 2) / 2, np.zeros(3), jac=jac)
+    root = np.linalg.inv(np.linalg.qr(V)[1])
+    assert_allclose(result.hess_inv, root @ root.T, rtol=1e-2)
+
+
+def test_an_infinite_slope_on_a_bound():
+    with np.errstate(divide="ignore"):
+        root = tw.minimize(
+            lambda x: np.sqrt(x[0]) + (x[1] - 1) ** 2,
+            [1, 0],
+            jac=lambda x: np.array([0.5 / np.sqrt(x[0]), 2 * x[1] - 2]),
+            bounds=[(0, 4), (None, None)],
+        )
+        entropy = tw.minimize(
+            lambda x: (special.xlogy(x, x).sum(), np.log(x) + 1),
+            [0, 0.5],
+            jac=True,
+            bounds=[(0, 1)] * 2,
+        )
+    assert root.success
+    assert_allclose(root.x, [0, 1], atol=1e-6)
+    assert entropy.success
+    assert_allclose(entropy.x, np.exp(-1), rtol=1e-5)
+
+
+def test_bounds_from_an_iterator_and_a_hessian_by_name():
+    bounds = zip([0, 0], [0.5, 1], strict=True)
+    result = tw.minimize(optimize.rosen, [0, 0], bounds=bounds, hess="2-point")
+    assert_allclose(result.x, [0.5, 0.25], rtol=1e-5)

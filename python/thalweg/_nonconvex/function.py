@@ -11,9 +11,10 @@ from .._base.types import Array
 from . import differences
 from .box import Box
 from .errors import NotFiniteError
+from .precision import Precision
 from .probing import measure_lengths
 from .scales import Scales
-from .vectors import EPS, norm, real_array
+from .vectors import norm, real_array
 
 Callback = Callable[..., Any]
 
@@ -41,6 +42,8 @@ class Function:
     ) -> None:
         if isinstance(jac, str) and jac in _DIFFERENCE_SCHEMES:
             jac = None
+        if isinstance(hess, str) and hess in _DIFFERENCE_SCHEMES:
+            hess = None
         for name, given in {"fun": fun, "hess": hess, "hessp": hessp, "project": project}.items():
             if given is not None and not callable(given):
                 raise TypeError(f"{name} must be callable, got {given!r}")
@@ -67,8 +70,7 @@ class Function:
         self.box = None if bounds is None else Box(bounds, self.size)
         self.constrained = project is not None or bounds is not None
         self.unit = norm(self.start) or 1.0
-        # The relative rounding error of what the callables return.
-        self.rounding = EPS
+        self._precision = Precision()
         self.nfev = self.njev = self.nhev = 0
         self._viewed: Array | None = None
         self._view = array
@@ -76,6 +78,11 @@ class Function:
     @functools.cached_property
     def scales(self) -> Scales:
         return Scales(self.project(self.start), self.box)
+
+    @property
+    def rounding(self) -> float:
+        """The relative rounding error of what the callables return."""
+        return self._precision.rounding
 
     def shown(self, x: Array) -> Array:
         """What the user's callables see: x in its own shape, and read-only in place of a copy."""
@@ -102,7 +109,7 @@ class Function:
         if array.dtype.kind not in "fiu":
             raise TypeError(f"{name} must return real numbers, got {result!r:.80}")
         if array.dtype.kind == "f":
-            self.rounding = max(self.rounding, float(np.finfo(array.dtype).eps))
+            self._precision.note_type(array.dtype)
         return array.astype(np.float64)
 
     def _pair(self, x: Array) -> Any:
@@ -115,7 +122,7 @@ class Function:
         """The value, finite or not."""
         self.nfev += 1
         result = self._pair(x)[0] if self.returns_pair else self.fun(self.shown(x), *self.args)
-        return float(result) if isinstance(result, float) else self._number(result)
+        return self._number(result)
 
     def evaluate(self, x: Array, rough: bool) -> tuple[float, Callable[[], Array]]:
         """`trial`, and a function to call next if the gradient is wanted too, as a new array.
@@ -126,19 +133,21 @@ class Function:
             self.nfev += 1
             result, gradient = self._pair(x)
             self.njev += 1
-            return self._number(result), lambda: self.measured("jac", gradient)[0].copy()
+            return self._number(result), lambda: self._checked_gradient(x, gradient)[0].copy()
         value = self.trial(x)
         if self.jac is None and rough:
             return value, lambda: self._forward_differences(x, value)
         return value, lambda: self.gradient(x)[0].copy()
 
     def _number(self, result: Any) -> float:
-        if isinstance(result, float):
-            return float(result)
-        array = self._real("fun", result)
-        if array.size != 1:
-            raise ValueError(f"fun must return one number, got shape {array.shape}")
-        return float(array.item())
+        if not isinstance(result, float):
+            array = self._real("fun", result)
+            if array.size != 1:
+                raise ValueError(f"fun must return one number, got shape {array.shape}")
+            result = array.item()
+        if "fun" not in self._precision.double:
+            self._precision.note_digits("fun", np.array([result]))
+        return float(result)
 
     def value(self, x: Array) -> float:
         value = self.trial(x)
@@ -156,18 +165,34 @@ class Function:
         length = norm(vector)
         if not length < math.inf:
             raise NotFiniteError(name, length)
+        if name == "jac" and name not in self._precision.double:
+            self._precision.note_digits(name, vector)
         return vector, length
 
     def gradient(self, x: Array) -> tuple[Array, float]:
         """The gradient and its norm. Copy it to keep it past the next call."""
-        self.njev += 1
         if self.jac is None:
+            self.njev += 1
             steps = self._difference_steps(x, 1 / 3)
             slopes = differences.central_gradient(self.trial, x, steps, self.box)
             return self.measured("fun", slopes.reshape(self.shape))
+        return self._checked_gradient(x, self._call_jac(x))
+
+    def _call_jac(self, x: Array) -> Any:
+        self.njev += 1
         self.nfev += self.jac is True
-        result = self._pair(x)[1] if self.jac is True else self.jac(self.shown(x), *self.args)
-        return self.measured("jac", result)
+        return self._pair(x)[1] if self.jac is True else self.jac(self.shown(x), *self.args)
+
+    def _checked_gradient(self, x: Array, result: Any) -> tuple[Array, float]:
+        """An infinite slope on a bound, as of √x or x log x, gives way to the one just inside."""
+        try:
+            return self.measured("jac", result)
+        except NotFiniteError:
+            steep = np.isinf(self.vector("jac", result))
+            if self.box is None or not steep.any() or not self.box.touches(x)[steep].all():
+                raise
+            step = self.box.inward(x, steep * self.rounding * self.scales.known_size(x))
+            return self.measured("jac", self._call_jac(self.box.clip(x + step)))
 
     @property
     def has_gradient(self) -> bool:

@@ -12,7 +12,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import thalweg as tw
 from bench.synthetic import zipf
 from thalweg import _core
-from thalweg._solvers import table
+from thalweg._solvers import finish, table
+from thalweg._solvers.options import Options
 from thalweg._solvers.piecewise import interior
 
 from .hard import optimum
@@ -317,3 +318,44 @@ def test_times_in_nanoseconds_beside_text_fit_as_they_do_in_seconds():
     assert fine.solver_ == "dual-ascent"
     assert fine.n_iter_ <= coarse.n_iter_ + 1
     assert_allclose(fine.coef_[0, :-1], coarse.coef_[0, :-1], atol=1e-2)
+
+
+@pytest.fixture
+def no_factoring(monkeypatch):
+    for module in ("direct", "solver"):
+        monkeypatch.setattr(f"thalweg._solvers.piecewise.{module}.LARGEST_SIDE", 3)
+
+
+@pytest.mark.usefixtures("no_factoring")
+@pytest.mark.parametrize("size", [1e4, 999999])
+@pytest.mark.parametrize("seed", range(3))
+def test_coordinate_ascent_takes_wild_cells_in_text(size, seed):
+    X, y = zipf(260, 600, 10)
+    X = scipy.sparse.csr_array(X, dtype=float)
+    X.data[np.random.default_rng(seed).integers(X.nnz, size=5)] = size
+    model = tw.LinearSVC(loss="hinge", max_iter=40)
+    assert assert_proven(model, X, y).solver_ == "dual-ascent"
+
+
+@pytest.mark.usefixtures("no_factoring")
+def test_coordinate_ascent_takes_a_faint_penalty():
+    X, y = zipf(260, 300, 10)[0], np.random.default_rng(0).normal(size=260)
+    model = tw.SGDRegressor("absolute_error", alpha=1e-7, solver="auto", tol=1e-3).fit(X, y)
+    assert model.solver_ == "dual-ascent"
+    assert model.converged_
+    Z = np.column_stack([X.toarray(), np.ones(260)])
+    equal = np.hstack([Z, np.eye(260), -np.eye(260)])
+    costs, free = np.r_[np.zeros(301), np.full(520, 1 / 260)], [(None, None)] * 301
+    least = linprog(costs, A_eq=equal, b_eq=y, bounds=free + [(0, None)] * 520)
+    value = np.abs(y - model.predict(X)).mean() + 0.5e-7 * np.sum(model.coef_**2)
+    assert least.fun <= value <= 1.001 * (least.fun + 0.5e-7 * np.sum(least.x[:300] ** 2))
+
+
+def test_the_warning_names_the_limit_of_the_exact_method(monkeypatch):
+    class Short(Options):
+        def __new__(cls, max_iter=1, **settings):
+            return Options(max_iter=min(max_iter, 1), **settings)
+
+    monkeypatch.setattr(finish, "Options", Short)
+    with pytest.warns(ConvergenceWarning, match="exact method .* all 1 of its own"):
+        tw.SGDRegressor("absolute_error", solver="minibatch", random_state=0).fit(*sample(300, 4))

@@ -19,9 +19,11 @@ _BOUND_SHARE = 0.2
 class _Reference:
     """The exact method's outcome, found when it is first needed."""
 
-    def __init__(self, exact: Solve, objective: Objective, tol: float, threads: int) -> None:
+    def __init__(self, exact: Solve, objective: Objective, tol: float, options: Options) -> None:
         self._exact, self._objective, self._tol = exact, objective, tol
-        self._options = Options(tol=_BOUND_SHARE * tol, threads=threads)
+        # A limit of a few epochs must not cut the proof short.
+        steps = max(options.max_iter, Options().max_iter)
+        self._options = Options(max_iter=steps, tol=_BOUND_SHARE * tol, threads=options.threads)
         self._outcome: Outcome | None = None
 
     def outcome(self, start: Array) -> Outcome:
@@ -30,6 +32,12 @@ class _Reference:
             # Weights that have already run far out would hide that there is no optimum.
             start = 0 * start if self._objective.problem.may_diverge else start
             self._outcome = self._exact(self._objective, start, self._options, steps)
+            if steps.finished and self._outcome.complaint:
+                self._outcome = self._outcome._replace(
+                    complaint=f"the exact method that follows the epochs used all {steps.max_iter} "
+                    "of its own iterations, as happens when the penalty is weak for the size of "
+                    "X's values. Strengthen the penalty, scale X down, or raise max_iter above that"
+                )
         return self._outcome
 
     def certificate(self, point: Point) -> Certificate | None:
@@ -55,7 +63,7 @@ def solve_minibatch(
     if tol is None:
         fit.run_schedule()
         return Outcome(fit.result(), name, False)
-    reference = _Reference(exact, fit.measured_objective(), tol, options.threads)
+    reference = _Reference(exact, fit.measured_objective(), tol, options)
     # A step or a schedule of the user's is followed to the end.
     ours = options.schedule == "auto" and options.optimizer is None
     if ours:

@@ -16,6 +16,7 @@ from .design import Design
 from .heavy import HeavyColumns, heavy_columns
 from .program import Estimate, Goal
 from .source import Source
+from .terms import Terms
 
 # The intercept and each heavy column act as a column whose square is this share of a row's mean
 # squared norm. Under a strong penalty that would be too slow, so the intercept moves by at least
@@ -31,6 +32,11 @@ _BOUND_EVERY = 5
 _LEAST_ROUNDS = 6
 # The sweeps of a problem that no other method can solve, which are used however slow they are.
 MOST_SWEEPS = 1e5
+# If the rounds would not suffice, a proximal term adds to the L2 strength, until a typical slope
+# moves its own score by this many targets. On text, a third of this or three times it is slower.
+_EASY_REACH = 30.0
+# Its anchor moves up this often in a round. A few sweeps for each beat solving each one well.
+_PROXIMAL_STEPS = 33
 _NO_BLOCK = (np.zeros(0),) * 6
 
 
@@ -79,8 +85,10 @@ def _balanced(source: Source, slopes: Array) -> Array:
     return slopes
 
 
-def _bound(source: Source, rows: SparseRows, heavy: HeavyColumns | None, slopes: Array) -> float:
-    feasible = slopes if heavy is None else heavy.projected(source.terms, slopes)
+def _bound(
+    source: Source, rows: SparseRows, heavy: HeavyColumns | None, slopes: Array, residuals: Array
+) -> float:
+    feasible = slopes if heavy is None else heavy.projected(source.terms, slopes, residuals)
     feasible = _balanced(source, feasible) if source.has_intercept else feasible
     sums = source.sums(feasible)[: source.columns]
     if heavy is not None and len(rows.heavy):
@@ -101,26 +109,51 @@ def _rounds_left(gaps: list[float]) -> float:
     return half * math.log(gaps[-1]) / fall if fall > 0 else math.inf
 
 
+def _coupling(square: float, l2: float) -> float:
+    return max(_COUPLING * square / l2, 1.0)
+
+
+def _easy_strength(terms: Terms, slopes: Array, square: float) -> float:
+    """An L2 strength under which the sweeps are quick, for rows of this mean squared norm."""
+    return float(np.abs(slopes).sum() * square / (_EASY_REACH * np.abs(terms.target).sum()))
+
+
 def ascend(source: Source, rows: SparseRows, goal: Goal, sweeps: float) -> Iterator[Estimate]:
     """`source` is not centred. Ends short of the goal if it needs more than this many sweeps."""
     terms, columns, penalty = source.terms, source.columns, source.penalty
     l2, l1 = float(penalty.l2[0]), float(penalty.l1[0])
-    coupling = max(_COUPLING * float(rows.squares.mean()) / l2, 1.0)
+    square = float(rows.squares.mean())
+    coupling = _coupling(square, l2)
     heavy = HeavyColumns(rows.dense, len(rows.heavy), l2, l1, coupling) if rows.dense else None
     slopes, sums = np.zeros(source.count), np.zeros(columns)
     sweep = len(rows.parts[0]) + 8 * source.count
-    active, left = np.arange(source.count), sweeps * sweep
+    awake, residuals, left = np.ones(source.count, bool), terms.target, sweeps * sweep
     value = gap = terms.value(terms.target)
     gaps: list[float] = []
+    slow, pull, weights = False, np.zeros(columns), np.zeros(source.side)
     for turn in range(1, _MOST_ROUNDS + 1):
         aim = min(max(_REDUCTION * gap, _LAST_SHARE * goal.gap(value)), gap / 2)
-        state = active, slopes, sums, heavy.block(active, slopes) if heavy else _NO_BLOCK
-        limits = aim, _ROUND_SWEEPS * sweep, int(left)
-        left -= sweep + _core.ascend_dual(
-            rows.parts, rows.squares, terms, (l2, l1), *state, *limits
-        )
-        weights = np.empty(source.side)
-        np.divide(sums - sums.clip(-l1, l1) if l1 else sums, l2, out=weights[:columns])
+        slow = slow or _rounds_left(gaps) > _MOST_ROUNDS - turn
+        strength = max(_easy_strength(terms, slopes, square), l2) if slow else l2
+        held = strength > l2
+        awake |= held
+        if heavy:
+            awake |= heavy.rescale(slopes, residuals, _coupling(square, strength))
+        active, steps = np.flatnonzero(awake), _PROXIMAL_STEPS if held else 1
+        for _ in range(steps):
+            # The proximal term holds the weights near their last values.
+            if slow:
+                sums -= pull
+                pull = (strength - l2) * weights[:columns]
+                pull[rows.heavy] = 0
+                sums += pull
+            state = active, slopes, sums, heavy.block(active, slopes) if heavy else _NO_BLOCK
+            limits = 0 if held else aim, _ROUND_SWEEPS * sweep // steps, max(int(left), 0)
+            left -= sweep // steps + _core.ascend_dual(
+                rows.parts, rows.squares, terms, (strength, l1), *state, *limits
+            )
+            weights = np.empty(source.side)
+            np.divide(sums - sums.clip(-l1, l1) if l1 else sums, strength, out=weights[:columns])
         if heavy:
             own, rest = np.split(heavy.weights, [len(rows.heavy)])
             weights[rows.heavy], weights[columns:] = own, rest - own @ rows.centre
@@ -136,7 +169,7 @@ def ascend(source: Source, rows: SparseRows, goal: Goal, sweeps: float) -> Itera
             sweeps < MOST_SWEEPS and _rounds_left(gaps) * _ROUND_SWEEPS * sweep > left
         )
         bound = (
-            _bound(source, rows, heavy, slopes)
+            _bound(source, rows, heavy, slopes, residuals)
             if found <= goal.gap(value) or last or turn % _BOUND_EVERY == 0
             else 0.0
         )
@@ -147,4 +180,4 @@ def ascend(source: Source, rows: SparseRows, goal: Goal, sweeps: float) -> Itera
         rise = residuals if terms.gamma is None else residuals - terms.gamma * slopes
         moving = slopes != np.where(rise > 0, terms.upper, terms.lower)
         sizes = np.abs(rise)
-        active = np.flatnonzero(moving | (sizes <= np.max(sizes * moving)))
+        awake = moving | (sizes <= np.max(sizes * moving))

@@ -21,6 +21,11 @@ _MOST_PER_ENTRY, _MOST_HEAVY = 4, 500
 _JITTER = 1e-13
 # Each projection leaves only what the slopes' bounds have cut off.
 _PROJECTIONS = 3
+# The room of a slope at a bound, in mean slopes. Leaving a bound costs the gap far more than a move
+# inside, so it should fall to cells that are a hundred times the others.
+_INWARD = 1e-4
+# A row whose curvature on these columns is this many times the mean is never left out of a round.
+_SENSITIVE = 100.0
 
 
 def heavy_columns(objective: Objective) -> Array:
@@ -45,6 +50,12 @@ def _whitening(gram: Array) -> Array:
     return basis
 
 
+def _nearness(residuals: Array) -> Array:
+    """Weights that scale each row down until its residual is at most one, the targets' size."""
+    nearness: Array = 1 / np.maximum(residuals * residuals, 1)
+    return nearness
+
+
 class HeavyColumns:
     """One output's weights on the columns of `design`, of which any intercept's is the last."""
 
@@ -55,6 +66,7 @@ class HeavyColumns:
         self._kink_slopes = np.zeros(count if l1 else 0)
         self._anchor = np.zeros(design.columns)
         self._basis, self._carry = coupling**0.5 * np.eye(design.columns), np.ones(design.columns)
+        self._lines = coupling**0.5 * design.matrix
 
     @property
     def weights(self) -> Array:
@@ -71,35 +83,47 @@ class HeavyColumns:
         sums[: len(self._kink_slopes)] += self._kink_slopes
         return sums
 
-    def _rescale(self, rows: Array) -> None:
-        """Choose coordinates for these rows, so that a wild cell counts only while it is active."""
-        shares = np.bincount(rows, minlength=self._design.rows) / (len(rows) * self._coupling)
+    def rescale(self, slopes: Array, residuals: Array, coupling: float) -> Array:
+        """Choose coordinates for the next sweeps. Returns the terms that must take part in them.
+
+        A wild cell stiffens its column only while its slope pulls and its score is near the kink.
+        Otherwise the weight is free to move, and the least move can take that row past its kink.
+        """
+        if not self._count and coupling == self._coupling:
+            return np.zeros(len(slopes), bool)
+        self._coupling = coupling
+        shares = self._by_row(_nearness(residuals) * (slopes != 0 if slopes.any() else 1))
+        shares /= shares.sum() * self._coupling
         white = _whitening(self._design.gram(shares) + np.diag(self._l2))
         strengths, rotation = np.linalg.eigh(white.T @ (self._l2[:, None] * white))
         weights = self._basis @ self._anchor
         self._basis, self._carry = white @ rotation, 1 - strengths
         self._anchor = np.linalg.solve(self._basis, weights)
+        self._lines = np.einsum("ij,jk->ik", self._design.matrix, self._basis, order="C")
+        squares = np.einsum("ij,ij->i", self._lines, self._lines)
+        return np.resize(squares > _SENSITIVE * self._coupling * len(weights), len(slopes))
 
     def block(self, active: Array, slopes: Array) -> tuple[Array, ...]:
         """For sweeps of the `active` terms, which change it in place. See `Block` in the core."""
-        rows = active if len(slopes) == self._design.rows else active % self._design.rows
-        if self._count and len(rows):
-            self._rescale(rows)
         basis, kinks = self._basis, self._kink_slopes
-        lines = np.einsum("ij,jk->ik", self._design.matrix.take(rows, axis=0), basis, order="C")
+        lines = self._lines.take(active, axis=0, mode="wrap")
         weights = self._with_kinks(slopes) @ basis + self._carry * self._anchor
         return lines, self._carry, basis[: len(kinks)].copy(), kinks, self._anchor, weights
 
-    def projected(self, terms: Terms, slopes: Array) -> Array:
+    def projected(self, terms: Terms, slopes: Array, residuals: Array) -> Array:
         """Nearby slopes that balance the penalty, as the gap grows with the columns' squares."""
+        if not self._count:
+            return slopes
         wanted = self._l2 * self.weights
-        for _ in range(_PROJECTIONS if self._count else 0):
-            room = np.minimum(slopes - terms.lower, terms.upper - slopes)
-            gram = self._design.gram(self._by_row(room))
-            white = _whitening(gram)
+        # Wild cells at their bounds may cancel, and then only they can balance their column.
+        inward = _INWARD * _nearness(residuals) * np.abs(slopes).mean()
+        for _ in range(_PROJECTIONS):
+            room = np.minimum(slopes - terms.lower, terms.upper - slopes) + inward
+            white = _whitening(self._design.gram(self._by_row(room)))
             moves = self._design.scores(white @ ((wanted - self._with_kinks(slopes)) @ white))
-            moves = np.resize(moves, len(slopes)).clip(-1, 1)
-            slopes = slopes + room * moves
+            moved = slopes + room * np.resize(moves, len(slopes)).clip(-1, 1)
+            slopes = moved.clip(terms.lower, terms.upper)
+            inward[slopes != moved] = 0
         return slopes
 
     def sums(self, slopes: Array) -> Array:

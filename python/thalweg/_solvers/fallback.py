@@ -7,6 +7,7 @@ under a small threshold or on separable classes, the loss acts like a kink and t
 import numpy as np
 
 from .._base.types import Array
+from .._problem.certificate import Certificate
 from .._problem.objective import Objective
 from .monitor import Monitor, Outcome, Solve
 from .newton.costs import Costs
@@ -31,11 +32,19 @@ def solve_with_fallback(
     if outcome.converged or monitor.finished:
         return outcome
     second = solve_piecewise(objective, outcome.model, options, monitor)
-    if not second.converged and _worst_gap(objective, outcome) < _worst_gap(objective, second):
-        return outcome._replace(complaint=second.complaint)
+    if not second.converged:
+        second = _best_of(objective, outcome, second)
     return second._replace(solver=f"{outcome.solver}+{second.solver}")
 
 
-def _worst_gap(objective: Objective, outcome: Outcome) -> float:
-    certificate = outcome.certificate
-    return np.inf if certificate is None else float(certificate.relative(objective).max())
+def _best_of(objective: Objective, first: Outcome, second: Outcome) -> Outcome:
+    """For each output: the better weights, and the higher lower bound."""
+    assert second.certificate is not None
+    parts, gap, baseline = second.certificate
+    others = objective.in_double().at(first.model, gradient=False).parts
+    best = np.minimum(parts, others)
+    gap = gap - (parts - best)
+    if first.certificate is not None:
+        gap = np.minimum(gap, first.certificate.gap - (others - best))
+    model = np.where((others < parts)[:, None], first.model, second.model)
+    return second._replace(model=model, certificate=Certificate(best, gap, baseline))

@@ -202,8 +202,10 @@ void parallel_for(Index tasks, int threads, const std::function<void(Index, Memb
   };
   const int shares = static_cast<int>(
       std::clamp<Index>(std::min(threads, kMaxThreads), 1, std::max<Index>(tasks, 1)));
-  if (shares > 1 && current_projection != nullptr)
-    return current_projection->add(tasks, shares, body);
+  if (shares > 1 && current_projection != nullptr) {
+    current_projection->add(tasks, shares, body);
+    return;
+  }
   std::array<Cursor, kMaxThreads> cursors;
   const auto work = [&](Member& member) {
     for (int turn = 0; turn < shares; ++turn) {

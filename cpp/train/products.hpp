@@ -6,11 +6,11 @@
 namespace thalweg {
 
 // X·weights.
-void row_products(const Dataset& data, const double* centre, const double* weights, int threads,
+void row_products(const Dataset& source, const double* centre, const double* weights, int threads,
                   double* scores);
 
 // Xᵀ·slopes.
-void column_products(const Dataset& data, const double* centre, const double* slopes, int threads,
+void column_products(const Dataset& source, const double* centre, const double* slopes, int threads,
                      double* sums);
 
 // Σ scale·x² for each row of a dense X.

@@ -23,7 +23,6 @@ struct Job {
   const std::function<void(Member&)>& body;
   FloatMode caller_mode = float_mode();
   int team = 1;
-  Stopwatch::time_point next_check = Stopwatch::time_point::min();
   std::atomic<bool> failed{false};
   std::exception_ptr failure{};
 
@@ -163,24 +162,19 @@ void run(int threads, const std::function<void(Member&)>& body, bool needs_every
 void set_interrupt_check(void (*check)()) { interrupt_check = check; }
 
 void check_interrupt() {
-  thread_local Stopwatch::time_point last;
-  const auto now = Stopwatch::now();
-  if (interrupt_check == nullptr || now < last + kCheckInterval) return;
-  last = now;
+  // The time carries over from job to job, or a run of short ones would never check.
+  thread_local Stopwatch::time_point next;
+  if (interrupt_check == nullptr || Stopwatch::now() < next) return;
   interrupt_check();
+  next = Stopwatch::now() + kCheckInterval;
 }
 
 void Member::poll() {
   unpolled_ = 0;
   if (job_.failed) throw Cancelled();
-  if (index_ != 0 || interrupt_check == nullptr) return;
-  const auto now = Stopwatch::now();
-  // A short job never checks: its caller will, soon enough.
-  if (job_.next_check == Stopwatch::time_point::min()) job_.next_check = now + kCheckInterval;
-  if (now < job_.next_check) return;
+  if (index_ != 0) return;
   const ScopedFloatMode mode(job_.caller_mode);
-  interrupt_check();
-  job_.next_check = Stopwatch::now() + kCheckInterval;
+  check_interrupt();
 }
 
 Stopwatch::duration Member::wait_slowly(const std::function<bool()>& ready) {

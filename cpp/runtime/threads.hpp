@@ -16,7 +16,7 @@ using Stopwatch = std::chrono::steady_clock;
 // Runs on the calling thread every few hundredths of a second of a job, and throws to stop it.
 void set_interrupt_check(void (*check)());
 
-// For a caller that runs many short jobs, none of which lasts until a check.
+// Runs that check if it is due. Jobs do so themselves, unless they are too short to poll.
 void check_interrupt();
 
 struct Job;

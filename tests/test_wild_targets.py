@@ -120,3 +120,12 @@ def test_a_small_spread_around_a_large_target_is_not_taken_for_ties():
     X, y = table()
     model = tw.SGDRegressor("huber", solver="auto").fit(X, with_outliers(y + 1e9, 1e30))
     assert model.epsilon_ == pytest.approx(0.1 * y.std(), rel=0.2)
+
+
+def test_huber_fit_leaves_out_a_row_of_no_weight_whatever_it_holds():
+    X, y = table()
+    expected = tw.HuberRegressor().fit(X[1:], y[1:])
+    X[0] = 1e308
+    model = tw.HuberRegressor().fit(X, y, np.arange(300) > 0)
+    np.testing.assert_allclose(model.coef_, expected.coef_, rtol=1e-6)
+    np.testing.assert_array_equal(model.outliers_[1:], expected.outliers_)

@@ -55,7 +55,7 @@ void ColumnStore::gather_dense(std::span<const Index> fresh, int threads) {
     const Index count = std::min(kBlockRows, data_.rows - first);
     const Value* rows[kBlockRows];
     for (Index i = 0; i < count; ++i) {
-      rows[i] = static_cast<const Value*>(x.values) + row_at(first + i) * x.row_step;
+      rows[i] = static_cast<const Value*>(x.values) + data_.row_at(first + i) * x.row_step;
     }
     for (Index c = 0; c < std::ssize(fresh); ++c) {
       const Index offset = fresh[c] * x.column_step;
@@ -79,7 +79,7 @@ void ColumnStore::gather_sparse(std::span<const Index> fresh, int threads) {
     const Index shares = std::ssize(counts_);
     const Index end = data_.rows * (share + 1) / shares;
     for (Index position = data_.rows * share / shares; position < end; ++position) {
-      const Index row = row_at(position);
+      const Index row = data_.row_at(position);
       body(static_cast<RowId>(position), starts[row], starts[row + 1]);
       member.spend(starts[row + 1] - starts[row]);
     }

@@ -66,9 +66,6 @@ class ColumnStore {
 
  private:
   [[nodiscard]] double centre_of(Index j) const { return centre_ != nullptr ? centre_[j] : 0; }
-  [[nodiscard]] Index row_at(Index position) const {
-    return data_.subset != nullptr ? data_.subset[position] : position;
-  }
   double* allocate(Index size) { return values_.emplace_back(size).data(); }
 
   template <class Value>

@@ -97,7 +97,7 @@ double damp_rows(const Dataset& data, const double* centre, const double* rates,
   double after = 0;
   run_together(1, [&](Member& member) {
     for (Index position = 0; position < data.rows; ++position) {
-      const Index row = data.subset != nullptr ? data.subset[position] : position;
+      const Index row = data.row_at(position);
       const double weight = data.y.weights != nullptr ? data.y.weights[row] : 1;
       const double leverage = weight * (squares(row) + rates[data.x.columns]);
       weights[row] = leverage > 1 ? weight / leverage : weight;

@@ -37,7 +37,7 @@ class SparseEpoch {
       member_.spend(weights);
     };
     for (Index step = 0; step < steps_; ++step) {
-      const Index rows = rows_in(step);
+      const Index rows = descent_.rows_in(step, data_.rows);
       const double lr = descent_.rate(step, steps_);
       stages_.load(stream_.take(rows));
       stages_.prepare(model);
@@ -74,9 +74,8 @@ class SparseEpoch {
     for (Index step = 0; step < steps_; ++step) {
       const double lr = descent_.rate(step, steps_);
       if (step > 0 && lr != descent_.rate(step - 1, steps_)) catch_up_all(step);
-      rule_.advance(descent_.hyper, lr, replica_.clock, scalars_);
-      const Index rows = rows_in(step);
-      scalars_.gradient_gain = descent_.gradient_gain(rows);
+      scalars_ = descent_.advance(rule_, replica_.clock, step, data_.rows);
+      const Index rows = descent_.rows_in(step, data_.rows);
 
       touched_.clear();
       behind_.clear();
@@ -113,10 +112,6 @@ class SparseEpoch {
 
  private:
   enum Copy : std::uint8_t { kWeights, kGradient, kL2, kL1, kScale, kState };
-
-  [[nodiscard]] Index rows_in(Index step) const {
-    return std::min(descent_.batch, data_.rows - step * descent_.batch);
-  }
 
   void touch(Index column, Index step) {
     const Index behind = step - std::exchange(updated_to_[column], step + 1);

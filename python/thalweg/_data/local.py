@@ -138,13 +138,9 @@ class LocalRows:
         """A hash of each row of X, whatever its weight."""
         return self._all.row_hashes(seed, self.threads)
 
-    def scores(self, coef: Array, intercept: Array) -> Array:
-        """Of each row of X, whatever its weight, with a column for each output."""
-        scores = _core.predict(core_source(self.X), coef, intercept, None, 0, self.threads)
-        if scores is None:
-            self.refuse_non_finite()
-            raise ValueError("the scores overflow: X has values too large for this model")
-        return scores
+    def products(self, weights: Array) -> Array:
+        """X times a vector, for each row of X whatever its weight."""
+        return _core.row_products(self._all, None, weights, self.threads)
 
     def moments(self) -> Moments:
         return Moments(self.weight, *self.moment_lines())

@@ -65,7 +65,7 @@ class HuberRegressor(Regressor):
         rows = objective.rows.in_memory()
         assert rows.y is not None
         self.scale_ = outcome.summary
-        residuals = rows.y.ravel() - rows.scores(*self._model())[:, 0]
+        residuals = rows.y.ravel() - rows.products(self.coef_) - self.intercept_
         least = _LEAST_OUTLIER * (objective.coordinates.target_size[0] + abs(self.intercept_))
         self.outliers_ = np.abs(residuals) > max(self.epsilon * self.scale_, least)
 
